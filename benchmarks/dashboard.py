@@ -18,13 +18,13 @@ from pathlib import Path
 
 import psutil
 
-from idlerwatch.analysis import Analyzer
+from idlerwatch.core.messages import Event
 from idlerwatch.diagnosis.geometry import PAPER_IDLER
-from idlerwatch.diagnosis.verdict import Event
-from idlerwatch.outputs import history_tables as tables
-from idlerwatch.outputs.database import open_database
-from idlerwatch.outputs.history_records import Entry, Sample, Spectrum
-from idlerwatch.web.survey import write_survey
+from idlerwatch.recordings.analysis import Analyzer
+from idlerwatch.reports.survey import write_survey
+from idlerwatch.storage import history_tables as tables
+from idlerwatch.storage.database import open_database
+from idlerwatch.storage.history_records import Entry, Sample, Spectrum
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from browser import chromium, new_page

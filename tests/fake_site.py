@@ -7,12 +7,12 @@ from functools import cache
 
 import numpy as np
 
+from idlerwatch.core.messages import Event, Verdict
 from idlerwatch.diagnosis.evidence import Evidence
 from idlerwatch.diagnosis.geometry import PAPER_IDLER
-from idlerwatch.diagnosis.verdict import Event, Verdict
 from idlerwatch.dsp.bands import BAND_CENTRES_HZ
-from idlerwatch.outputs.history import History, HistorySettings
 from idlerwatch.simulation.idler import SimulatedIdler, Site
+from idlerwatch.storage.history import History, HistorySettings
 from idlerwatch.web.server import WebServer, WebSettings
 
 ALARM = {

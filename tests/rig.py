@@ -10,8 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from idlerwatch import RATE_HZ, UserError
+from idlerwatch import RATE_HZ
 from idlerwatch.audio.sources import to_int16
+from idlerwatch.core.errors import UserError
 from idlerwatch.diagnosis.geometry import PAPER_IDLER
 from idlerwatch.service.status import ask
 from idlerwatch.simulation.idler import SimulatedIdler, Site

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import trustme
 
-from idlerwatch.diagnosis.verdict import Event, Verdict
+from idlerwatch.core.messages import Event, Verdict
 
 ALARM = {"condition": "alarm", "fault": "outer_race", "stage": "incipient", "severity": 70}
 HELD = ALARM | {"condition": "unknown", "sensor": "no_audio", "held": "alarm"}

@@ -10,13 +10,13 @@ import scipy.stats
 from scipy.io import wavfile
 
 from idlerwatch import RATE_HZ
-from idlerwatch.analysis import Analyzer
 from idlerwatch.audio.decode import read_windows
 from idlerwatch.audio.encode import write_sound
 from idlerwatch.diagnosis.classifier import Classifier
 from idlerwatch.diagnosis.geometry import PAPER_IDLER, Geometry
 from idlerwatch.diagnosis.monitor import Monitor
 from idlerwatch.dsp.stable import alpha_stable, impulses
+from idlerwatch.recordings.analysis import Analyzer
 from scenes import hear, idler, seconds
 
 GEOMETRY = ["--bearing", "6204", "--belt-speed", "1.6", "--roller-diameter", "89"]

@@ -6,9 +6,8 @@ from datetime import datetime
 import pytest
 from pydantic import ValidationError
 
-from idlerwatch import UserError
-from idlerwatch.diagnosis.geometry import first_problem
-from idlerwatch.outputs.broker import check_name
+from idlerwatch.core.errors import UserError
+from idlerwatch.core.settings import check_name, first_problem
 from idlerwatch.outputs.mqtt import MqttOutput, MqttSettings, try_broker
 from mosquitto import Mosquitto, free_port, wait_until
 from scada import Authority

@@ -12,11 +12,12 @@ import numpy as np
 import psutil
 import pytest
 
-from idlerwatch import RATE_HZ, UserError
+from idlerwatch import RATE_HZ
 from idlerwatch.audio import capture, device, reader
 from idlerwatch.audio.device import Device
 from idlerwatch.audio.reader import Reader
 from idlerwatch.audio.sources import Window
+from idlerwatch.core.errors import UserError
 from mosquitto import wait_until
 
 RAMP = np.arange(RATE_HZ) / 2**16 // 2**-15 * 2**-15

@@ -1,7 +1,7 @@
 import pytest
 
-from idlerwatch import UserError
 from idlerwatch.audio.cards import Card, choose_input, list_cards, require_stable, stable_name
+from idlerwatch.core.errors import UserError
 
 ONBOARD = Card(0, "PCH", "HDA Intel PCH", None)
 INTERFACE = Card(1, "UMC1820", "UMC1820", "usb:1-4")

@@ -22,7 +22,10 @@ PUBLISHED = {
     "6308": (40, 90, 24.0),
     "6309": (45, 100, 31.5),
     "6310": (50, 110, 38.0),
+    "6311": (55, 120, 45.0),
+    "6312": (60, 130, 52.0),
 }
+OTHER_RATINGS_KN = {("6305", 8): 11.2}
 RATED_STRESS_MPA = 4200
 STEEL_MPA = 207_000 / (2 * (1 - 0.3**2))
 GROOVE_OVER_BALL = 0.52
@@ -42,18 +45,22 @@ def static_rating_kn(balls, ball_mm, pitch_mm):
     return balls * ball_load_n / 5 / 1000  # Stribeck: that ball carries five times its share
 
 
-@pytest.mark.parametrize("designation", CATALOGUE)
-def test_dimensions_give_the_published_rating(designation):
-    balls, ball_mm, pitch_mm, _ = CATALOGUE[designation]
+DESIGNS = [(name, number) for name, each in CATALOGUE.items() for number in range(len(each))]
+
+
+@pytest.mark.parametrize(("designation", "number"), DESIGNS)
+def test_dimensions_give_the_published_rating(designation, number):
+    balls, ball_mm, pitch_mm, _ = CATALOGUE[designation][number]
     bore_mm, outside_mm, rating_kn = PUBLISHED[designation]
+    rating_kn = OTHER_RATINGS_KN.get((designation, balls), rating_kn)
     assert static_rating_kn(balls, ball_mm, pitch_mm) == pytest.approx(rating_kn, rel=0.02)
     assert pitch_mm == pytest.approx((bore_mm + outside_mm) / 2, abs=1)
 
 
-@pytest.mark.parametrize("designation", CATALOGUE)
-def test_the_guide_shows_these_dimensions_and_orders(designation):
+@pytest.mark.parametrize(("designation", "number"), DESIGNS)
+def test_the_guide_shows_these_dimensions_and_orders(designation, number):
     guide = (Path(__file__).parents[1] / "docs/bearings.md").read_text()
-    row = re.search(rf"^\| {designation} \|(.*)", guide, re.MULTILINE)[1].split("|")
-    orders = Geometry(bearing=designation, rpm=300).part_orders().values()
-    expected = [*CATALOGUE[designation], *orders]
+    row = re.findall(rf"^\| {designation} \|(.*)", guide, re.MULTILINE)[number].split("|")
+    orders = Geometry(bearing=designation, rpm=300).designs()[number].values()
+    expected = [*CATALOGUE[designation][number], *orders]
     assert [float(cell) for cell in row[:8]] == pytest.approx(expected, abs=0.0006)

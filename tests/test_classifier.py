@@ -7,7 +7,8 @@ import onnx
 import pytest
 import scipy.fft
 
-from idlerwatch import RATE_HZ, UserError
+from idlerwatch import RATE_HZ
+from idlerwatch.core.errors import UserError
 from idlerwatch.diagnosis import classifier as classifier_module
 from idlerwatch.diagnosis.classifier import STARTER, Classifier
 from idlerwatch.diagnosis.faults import CONDITIONS

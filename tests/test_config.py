@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from idlerwatch import UserError
 from idlerwatch.audio.device import Device
 from idlerwatch.audio.sources import LoopedFile
 from idlerwatch.audio.stream import Stream
+from idlerwatch.core.errors import UserError
 from idlerwatch.diagnosis.geometry import PAPER_IDLER
 from idlerwatch.service.config import load_config
 from idlerwatch.service.config_file import MAX_BYTES

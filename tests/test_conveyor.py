@@ -1,6 +1,6 @@
 import pytest
 
-from idlerwatch.diagnosis.conveyor import Conveyor
+from idlerwatch.diagnosis.peers import Peers as Conveyor
 from scenes import NOW, conditions, hiss, idler, monitor
 
 COUNT = 4

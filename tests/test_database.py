@@ -2,8 +2,8 @@ import sqlite3
 
 import pytest
 
-from idlerwatch import UserError
-from idlerwatch.outputs.database import open_database
+from idlerwatch.core.errors import UserError
+from idlerwatch.storage.database import open_database
 
 SCHEMA = "CREATE TABLE notes (text TEXT)"
 

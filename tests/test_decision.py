@@ -1,11 +1,11 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from idlerwatch.core.messages import ModelOpinion
 from idlerwatch.diagnosis import testimony
 from idlerwatch.diagnosis.decision import ALARM_AFTER_S, ALARM_CLEARS_S, Decision
 from idlerwatch.diagnosis.neighbours import ALONE
 from idlerwatch.diagnosis.rhythms import Rhythm
-from idlerwatch.diagnosis.verdict import ModelOpinion
 
 Said = testimony.Testimony
 FAINT = Rhythm("outer_race", 17.6, 8, 0.02, 30, 0)

@@ -10,7 +10,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from idlerwatch import UserError
+from idlerwatch.core.errors import UserError
 from idlerwatch.outputs.mqtt import MqttOutput, MqttSettings, try_broker
 from idlerwatch.outputs.sparkplug import SparkplugOutput, SparkplugSettings
 from idlerwatch.service.config import load_config

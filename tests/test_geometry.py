@@ -1,7 +1,7 @@
 import pytest
 
-from idlerwatch import UserError
 from idlerwatch.cli.geometry import parse_geometry
+from idlerwatch.core.errors import UserError
 from idlerwatch.diagnosis.catalogue import CATALOGUE
 from idlerwatch.diagnosis.faults import CONDITIONS, fault_of
 from idlerwatch.diagnosis.geometry import PAPER_IDLER, Geometry

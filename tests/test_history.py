@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 
 from fake_site import ALARM, FakeSite, evidence, sound, verdict
 from full_disk import full_disk
-from idlerwatch import UserError
 from idlerwatch.audio.decode import read_windows
-from idlerwatch.diagnosis.verdict import Event
-from idlerwatch.outputs import history_tables
-from idlerwatch.outputs.history_tables import DAY_S, ROLL_UPS
+from idlerwatch.core.errors import UserError
+from idlerwatch.core.messages import Event
+from idlerwatch.storage import history_tables
+from idlerwatch.storage.history_tables import DAY_S, ROLL_UPS
 
 START = datetime(2027, 1, 2, tzinfo=UTC)
 

@@ -2,7 +2,7 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from idlerwatch.diagnosis.verdict import BaselineOpinion
+from idlerwatch.core.messages import BaselineOpinion
 from idlerwatch.outputs.metrics import Metrics
 from idlerwatch.outputs.mqtt import MqttOutput, MqttSettings
 from scada import HELD, change, verdict

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import scipy.signal
 
-from idlerwatch import RATE_HZ, UserError
+from idlerwatch import RATE_HZ
+from idlerwatch.core.errors import UserError
 from idlerwatch.diagnosis.belt import Belt
 from scenes import conditions, hear, hiss, idler, monitor, seconds
 

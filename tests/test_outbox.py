@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from full_disk import full_disk
-from idlerwatch import UserError
-from idlerwatch.outputs.outbox import Outbox
+from idlerwatch.core.errors import UserError
+from idlerwatch.storage.outbox import Outbox
 
 
 @pytest.fixture

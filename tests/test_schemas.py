@@ -6,7 +6,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from idlerwatch.diagnosis.verdict import Event, Verdict
+from idlerwatch.core.messages import Event, Verdict
 from idlerwatch.outputs.mqtt import State
 from idlerwatch.service.config import config_schema
 

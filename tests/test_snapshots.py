@@ -7,12 +7,12 @@ from datetime import UTC, datetime
 import numpy as np
 import pytest
 
-from idlerwatch import UserError
+from idlerwatch.core.errors import UserError
 from idlerwatch.diagnosis.belt import Belt
 from idlerwatch.service.config import load_config
 from idlerwatch.service.inbox import Second
 from idlerwatch.service.site import RECENT_S, Site
-from idlerwatch.service.snapshots import Snapshots
+from idlerwatch.storage.snapshots import Snapshots
 from rig import simulate, write_site
 
 KEY = ("cv01", "a")

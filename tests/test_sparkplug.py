@@ -11,12 +11,12 @@ from typing import get_args
 
 import pytest
 
-from idlerwatch import UserError
+from idlerwatch.core.errors import UserError
+from idlerwatch.core.messages import BaselineOpinion, Condition, CrossCheckOpinion, ModelOpinion
 from idlerwatch.diagnosis.faults import CONDITIONS
-from idlerwatch.diagnosis.verdict import BaselineOpinion, Condition, CrossCheckOpinion, ModelOpinion
 from idlerwatch.outputs.mqtt import MqttSettings
-from idlerwatch.outputs.outbox import Outbox
 from idlerwatch.outputs.sparkplug import SparkplugOutput, SparkplugSettings, tags
+from idlerwatch.storage.outbox import Outbox
 from mosquitto import Mosquitto, Subscriber, wait_until
 from scada import ALARM, HELD, change, verdict
 from sparkplug_host import Host, Reader

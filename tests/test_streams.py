@@ -10,10 +10,11 @@ from contextlib import closing, contextmanager
 import numpy as np
 import pytest
 
-from idlerwatch import RATE_HZ, UserError
+from idlerwatch import RATE_HZ
 from idlerwatch.audio import stream
 from idlerwatch.audio.sources import LoopedFile
 from idlerwatch.audio.stream import Stream
+from idlerwatch.core.errors import UserError
 from idlerwatch.service.streaming import SoundServer
 from mosquitto import free_port
 from network_microphones import TONE_HZ, rtp_sender, rtsp_camera, sdp

@@ -7,8 +7,8 @@ from playwright.sync_api import expect
 
 from browser import PHONE, chromium, fits, new_page, play
 from fake_site import ALARM, MARKUP, evidence, sound, verdict
-from idlerwatch.analysis import Analysis
-from idlerwatch.web.survey import write_survey
+from idlerwatch.recordings.analysis import Analysis
+from idlerwatch.reports.survey import write_survey
 
 
 def result(name, channel=1, heard=True, **fields):

@@ -11,14 +11,14 @@ import torch
 from benchmarks.reference import Literal
 from typer.testing import CliRunner
 
-from idlerwatch import UserError
 from idlerwatch.audio.encode import write_sound
 from idlerwatch.cli import app
+from idlerwatch.core.errors import UserError
+from idlerwatch.core.files import replacing
 from idlerwatch.diagnosis.classifier import STARTER, Classifier
 from idlerwatch.diagnosis.geometry import PAPER_IDLER
 from idlerwatch.dsp.bands import split_bands
 from idlerwatch.dsp.features import features
-from idlerwatch.files import replacing
 from idlerwatch.simulation.dataset import recording
 from idlerwatch_training import fitting
 from idlerwatch_training.calibration import best_belief

@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from idlerwatch import RATE_HZ, UserError
+from idlerwatch import RATE_HZ
 from idlerwatch.audio.encode import write_sound
+from idlerwatch.core.errors import UserError
 from idlerwatch.diagnosis.classifier import Classifier
 from idlerwatch.diagnosis.faults import CONDITIONS
 from idlerwatch.diagnosis.geometry import PAPER_IDLER, Geometry

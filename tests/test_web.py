@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from fake_site import ALARM, FakeSite, serving
-from idlerwatch import UserError
+from idlerwatch.core.errors import UserError
 from idlerwatch.web import exports
 from idlerwatch.web.server import WebSettings
 from idlerwatch_training.manifest import read_manifest

@@ -9,11 +9,11 @@ from matplotlib.figure import Figure
 from scipy.io import wavfile
 
 from benchmarks.detection.common import table
-from idlerwatch.analysis import Analyzer
 from idlerwatch.diagnosis.geometry import Geometry
 from idlerwatch.dsp.nmf import beta_hals, multiplicative
 from idlerwatch.dsp.separation import separate
 from idlerwatch.dsp.stable import alpha_stable, impulses
+from idlerwatch.recordings.analysis import Analyzer
 
 RATE_HZ, SECONDS, FAULT_HZ = 25_000, 2, 12
 ALPHAS = [round(2 - 0.01 * step, 2) for step in range(21)] + [1.75, 1.7, 1.65, 1.6]

@@ -4,9 +4,9 @@ import csv
 from collections import Counter
 
 from benchmarks.detection.common import table
-from idlerwatch.analysis import Analyzer
 from idlerwatch.audio.decode import recordings_in
 from idlerwatch.diagnosis.geometry import PAPER_IDLER, Geometry
+from idlerwatch.recordings.analysis import Analyzer
 
 PARTS = ("outer_race", "inner_race", "rolling_element", "cage")
 ORDERS = {

@@ -7,9 +7,9 @@ import numpy as np
 
 from benchmarks.detection.common import random_idler, starter, table
 from idlerwatch.diagnosis.belt import Belt
-from idlerwatch.diagnosis.conveyor import Conveyor
 from idlerwatch.diagnosis.faults import CONDITIONS, fault_of
 from idlerwatch.diagnosis.monitor import Monitor
+from idlerwatch.diagnosis.peers import Peers as Conveyor
 from idlerwatch.simulation.defects import MECHANISMS
 from idlerwatch.simulation.idler import SimulatedIdler, Site
 

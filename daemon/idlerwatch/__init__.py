@@ -7,7 +7,3 @@ RATE_HZ = 44_100
 
 # ONNX Runtime reads this when it is first imported, and otherwise reports usage to its maker.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-
-
-class UserError(Exception):
-    """Something the user can put right. The message is one line: the cause and the next step."""

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from idlerwatch import UserError
+from idlerwatch.core.errors import UserError
+from idlerwatch.core.messages import ModelOpinion
 from idlerwatch.diagnosis.classifier import Classifier
 from idlerwatch.diagnosis.faults import fault_of
-from idlerwatch.diagnosis.verdict import ModelOpinion
 from idlerwatch.dsp.bands import split_bands
 from idlerwatch.dsp.types import Array
 from idlerwatch_training.labels import Spellings, part_of

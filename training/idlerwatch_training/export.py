@@ -9,9 +9,9 @@ from pathlib import Path
 import onnx
 import torch
 
+from idlerwatch.core.files import replacing
 from idlerwatch.diagnosis.classifier import BLANK_DIGEST, CARD_KEY, Classifier, ModelCard, probe
 from idlerwatch.diagnosis.geometry import Geometry
-from idlerwatch.files import replacing
 from idlerwatch_training.networks import Model
 
 

@@ -14,10 +14,10 @@ import torch
 import torch.distributed as distributed
 from torch.nn.parallel import DistributedDataParallel
 
-from idlerwatch import UserError
+from idlerwatch.core.errors import UserError
+from idlerwatch.core.files import replacing
 from idlerwatch.diagnosis.faults import fault_of
 from idlerwatch.dsp.types import Array
-from idlerwatch.files import replacing
 from idlerwatch_training.calibration import best_belief
 from idlerwatch_training.examples import Examples
 from idlerwatch_training.networks import Inputs, Model

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from idlerwatch import UserError
+from idlerwatch.core.errors import UserError
 from idlerwatch.diagnosis.geometry import MIN_TURN_HZ
 
 COLUMNS = ("path", "label", "group", "rpm")

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from idlerwatch import UserError
 from idlerwatch.audio.decode import read_windows, recordings_in
+from idlerwatch.core.errors import UserError
 from idlerwatch.dsp.types import Array
 from idlerwatch.simulation.dataset import MANIFEST
 from idlerwatch_training.labels import Spellings

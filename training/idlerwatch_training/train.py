@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from idlerwatch import UserError
 from idlerwatch.audio.decode import duration_s
+from idlerwatch.core.errors import UserError
 from idlerwatch.diagnosis.classifier import UNFAMILIAR, Classifier
 from idlerwatch.diagnosis.faults import fault_of
 from idlerwatch.diagnosis.geometry import Geometry

@@ -17,8 +17,8 @@ import sys
 import time
 from typing import Any
 
-from idlerwatch import UserError
 from idlerwatch.audio.cards import choose_input, list_cards
+from idlerwatch.core.errors import UserError
 
 HEADER = struct.Struct("=cI")
 """The kind of message, and the length of its body."""

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from idlerwatch import UserError
+from idlerwatch.core.errors import UserError
 
 _CARD_INPUT = re.compile(r"\((?:plug)?hw:(\d+),\d+\)$")
 _UNSTABLE = re.compile(r"\d+|.*\b(plug)?hw:\d.*|(sys)?default|pulse|pipewire|jack", re.IGNORECASE)

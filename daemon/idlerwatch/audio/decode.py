@@ -6,7 +6,8 @@ from pathlib import Path
 import av
 import numpy as np
 
-from idlerwatch import RATE_HZ, UserError
+from idlerwatch import RATE_HZ
+from idlerwatch.core.errors import UserError
 from idlerwatch.dsp.types import Array
 
 SUFFIXES = {

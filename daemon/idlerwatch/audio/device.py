@@ -13,10 +13,10 @@ from typing import Any
 
 import av
 
-from idlerwatch import UserError
 from idlerwatch.audio import capture
 from idlerwatch.audio.cards import card_number, is_alias, list_cards, stable_name
 from idlerwatch.audio.sources import OPEN_S, STALL_S, Window, Windows, cut_at_gaps
+from idlerwatch.core.errors import UserError
 
 POLL_S = 0.2
 

@@ -5,8 +5,8 @@ import random
 from collections.abc import Callable
 from threading import Event, Thread
 
-from idlerwatch import UserError
 from idlerwatch.audio.sources import Source, Window
+from idlerwatch.core.errors import UserError
 
 log = logging.getLogger(__name__)
 

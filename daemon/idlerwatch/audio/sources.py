@@ -10,8 +10,8 @@ from typing import NamedTuple, Protocol
 import av
 import numpy as np
 
-from idlerwatch import UserError
 from idlerwatch.audio.decode import cut_windows, open_recording
+from idlerwatch.core.errors import UserError
 from idlerwatch.dsp.types import Array
 
 OPEN_S = 8.0

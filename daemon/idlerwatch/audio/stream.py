@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 
 import av
 
-from idlerwatch import UserError
 from idlerwatch.audio.sources import OPEN_S, STALL_S, Window, Windows, cut_at_gaps, pick
+from idlerwatch.core.errors import UserError
 
 SCHEMES = ("rtsp", "rtsps", "rtp", "http", "https")
 GAP_S = 0.05

@@ -5,8 +5,8 @@ import sys
 
 import typer
 
-from idlerwatch import UserError
 from idlerwatch.cli import analyze, service, training
+from idlerwatch.core.errors import UserError
 
 app = typer.Typer(
     help="Listens to belt-conveyor idlers and tells SCADA which roller is failing, and how.",

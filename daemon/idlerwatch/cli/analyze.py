@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from idlerwatch import UserError
 from idlerwatch.cli import geometry as options
+from idlerwatch.core.errors import UserError
 
 commands = typer.Typer()
 
@@ -39,9 +39,9 @@ def analyze(
     if report and not report.parent.is_dir():
         raise UserError(f"--report: there is no folder {report.parent}")
 
-    from idlerwatch.analysis import Analyzer
-    from idlerwatch.batch import expand
     from idlerwatch.cli.results import Results
+    from idlerwatch.recordings.analysis import Analyzer
+    from idlerwatch.recordings.batch import expand
     from idlerwatch.service import heap
 
     heap.tune()
@@ -51,7 +51,7 @@ def analyze(
     results = Results(as_json=as_json, windows=windows, components=separate)
     analyses = results.gather(Analyzer(geometry, model, baselines, channel), files)
     if report:
-        from idlerwatch.web.survey import write_survey
+        from idlerwatch.reports.survey import write_survey
 
         write_survey(analyses, report, results.failures)
     else:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from idlerwatch import UserError
+from idlerwatch.core.errors import UserError
 
 if TYPE_CHECKING:
     from idlerwatch.diagnosis.geometry import Geometry
@@ -30,7 +30,8 @@ def parse_geometry(
 ) -> "Geometry":
     from pydantic import ValidationError
 
-    from idlerwatch.diagnosis.geometry import Geometry, first_problem
+    from idlerwatch.core.settings import first_problem
+    from idlerwatch.diagnosis.geometry import Geometry
 
     pairs = [item.partition("=") for item in (orders or "").lower().split(",") if item.strip()]
     if not all(equals for _, equals, _ in pairs):

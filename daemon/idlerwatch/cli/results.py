@@ -11,14 +11,15 @@ from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
 
-from idlerwatch import RATE_HZ, UserError
-from idlerwatch.analysis import Analysis, Analyzer
+from idlerwatch import RATE_HZ
 from idlerwatch.audio.decode import duration_s
 from idlerwatch.audio.encode import write_sound
-from idlerwatch.batch import Outcome, analyze_many, analyze_one, expand
 from idlerwatch.cli.tables import STYLES
-from idlerwatch.diagnosis.verdict import Verdict
+from idlerwatch.core.errors import UserError
+from idlerwatch.core.messages import Verdict
 from idlerwatch.dsp.separation import separate
+from idlerwatch.recordings.analysis import Analysis, Analyzer
+from idlerwatch.recordings.batch import Outcome, analyze_many, analyze_one, expand
 
 PIPE_WIDTH = 10_000
 """Nothing is wrapped for a pipe, so that each result stays on one line."""

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from idlerwatch import UserError
+from idlerwatch.core.errors import UserError
 
 if TYPE_CHECKING:
     from idlerwatch.audio.sources import Source
@@ -173,7 +173,7 @@ def _one_source(
 ) -> "dict[Source, dict[Key, int]]":
     from pydantic import ValidationError
 
-    from idlerwatch.diagnosis.geometry import first_problem
+    from idlerwatch.core.settings import first_problem
     from idlerwatch.service.config import IdlerSettings
 
     try:

@@ -8,8 +8,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from idlerwatch import UserError
 from idlerwatch.cli.geometry import Bearing, BeltSpeed, Orders, RollerDiameter, Rpm, parse_geometry
+from idlerwatch.core.errors import UserError
 
 commands = typer.Typer()
 

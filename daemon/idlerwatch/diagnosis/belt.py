@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from idlerwatch.core.messages import PlcSignal
 from idlerwatch.diagnosis.baseline import BRIGHT_BANDS, EDGES_HZ
 from idlerwatch.dsp.types import Array
 
@@ -16,6 +17,8 @@ class Belt:
     running: bool | None = None
     speed_ratio: float | None = None
     """The present speed over the configured one."""
+    signal: PlcSignal | None = None
+    """The state of the PLC's signals, or None if no PLC is configured."""
 
     @property
     def runs(self) -> bool | None:

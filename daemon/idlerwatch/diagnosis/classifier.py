@@ -9,9 +9,10 @@ import numpy as np
 import onnxruntime
 from pydantic import BaseModel
 
-from idlerwatch import RATE_HZ, UserError
+from idlerwatch import RATE_HZ
+from idlerwatch.core.errors import UserError
+from idlerwatch.core.messages import ModelOpinion
 from idlerwatch.diagnosis.geometry import Geometry
-from idlerwatch.diagnosis.verdict import ModelOpinion
 from idlerwatch.dsp.bands import Bands, split_bands
 from idlerwatch.dsp.features import FrontEnd, features
 from idlerwatch.dsp.types import Array

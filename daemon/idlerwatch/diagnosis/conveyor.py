@@ -1,76 +1,69 @@
-"""The monitors of one conveyor, which tell weather from faults by comparing what they hear."""
+"""One conveyor's diagnosis: a second of every microphone in, a verdict on each out."""
 
+from collections.abc import Sequence
 from datetime import datetime
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
+from idlerwatch.core.messages import Finding, Verdict
 from idlerwatch.diagnosis.belt import UNREPORTED, Belt
+from idlerwatch.diagnosis.evidence import Evidence
+from idlerwatch.diagnosis.layout import Layout
 from idlerwatch.diagnosis.monitor import Monitor
-from idlerwatch.diagnosis.neighbours import Hearing, Neighbours
-from idlerwatch.diagnosis.verdict import Verdict
+from idlerwatch.diagnosis.peers import Peers
 from idlerwatch.dsp.types import Array
 
-EARSHOT = 3
-"""A fault is overheard by at most this many microphones on either side."""
-SAME_RHYTHM = 0.006
-"""Two microphones that hear one source agree on its rate this closely."""
-CLEARLY_LOUDER = 1.2
-STANDS_OUT = 1.5
-CROWD = 3
-"""Fewer microphones with one rhythm are as likely to be that many bad rollers."""
+if TYPE_CHECKING:
+    from idlerwatch.diagnosis.classifier import Classifier
 
 
 class Conveyor:
-    def __init__(self, monitors: list[Monitor]) -> None:
-        """`monitors` are in their order along the belt."""
-        self.monitors = {monitor.idler: monitor for monitor in monitors}
-        self._line = monitors
-        self._positions = {monitor.idler: index for index, monitor in enumerate(monitors)}
-        self._served: set[str] = set()
-        self._survey()
+    """Does no I/O and reads no clock, so a recording gives the same verdicts as a live belt."""
+
+    def __init__(self, layout: Layout, classifier: "Classifier | None" = None) -> None:
+        self.layout = layout
+        self._peers = Peers(
+            [Monitor(layout.name, m.name, m.geometry, classifier) for m in layout.microphones]
+        )
 
     def process(
-        self, idler: str, window: Array | None, time: datetime, belt: Belt = UNREPORTED
-    ) -> Verdict:
-        """Judge one idler's next second. Idlers may come in any order."""
-        if idler in self._served:
-            self._survey()
-        self._served.add(idler)
-        return self.monitors[idler].process(window, time, belt, self._neighbours(idler))
+        self, windows: Sequence[Array | None] | Array, time: datetime, belt: Belt = UNREPORTED
+    ) -> list[Verdict]:
+        """Judge one second: a float32 window per microphone, or None where no sound came."""
+        return [
+            self._describe(index, self._peers.process(name, window, time, belt), belt)
+            for index, (name, window) in enumerate(zip(self._peers.monitors, windows, strict=True))
+        ]
 
-    def _survey(self) -> None:
-        """Gather what everyone hears, once a round."""
-        self._served.clear()
-        self._hearings = hearings = [monitor.hearing for monitor in self._line]
-        self._listening = sum(hearing.running is not None for hearing in hearings)
-        self._running = sum(bool(hearing.running) for hearing in hearings)
-        added = [hearing.change.added_db for hearing in hearings if hearing.change]
-        ranks = [(len(added) - 1) // 2, -2 - len(added) // 8]
-        self._added_db = np.sort(added, axis=0)[ranks] if len(added) > 1 else None
-        rhythms = [hearing.rhythm for hearing in hearings]
-        self._rates_hz = np.array([rhythm.rate_hz if rhythm else 0 for rhythm in rhythms])
-        self._strengths = np.array([_loudness(hearing) for hearing in hearings])
+    def skip(self) -> None:
+        """Note that a whole second was dropped, without verdicts on it."""
+        for monitor in self._peers.monitors.values():
+            monitor.skip()
 
-    def _neighbours(self, idler: str) -> Neighbours:
-        position = self._positions[idler]
-        own = self._hearings[position]
-        others = self._listening - (own.running is not None)
-        running = 2 * (self._running - bool(own.running)) > others
-        if not own.rhythm:
-            return Neighbours(running, self._added_db)
-        same = np.abs(self._rates_hz / own.rhythm.rate_hz - 1) < SAME_RHYTHM
-        strengths = self._strengths * same
-        shared = same.sum() >= max(CROWD, self._listening // 2 + 1) and (
-            strengths.max() < STANDS_OUT * np.median(strengths[same])
-        )
-        first = max(0, position - EARSHOT)
-        loudest = first + int(strengths[first : position + EARSHOT + 1].argmax())
-        overheard = not shared and strengths[loudest] > CLEARLY_LOUDER * strengths[position]
-        source = self._line[loudest].idler if overheard else None
-        return Neighbours(running, self._added_db, source, bool(shared))
+    def unjudged(self, time: datetime, reason: str) -> list[Verdict]:
+        """`unknown` for every microphone, holding what stands against it. Changes nothing."""
+        return [
+            self._describe(index, monitor._held(time, condition="unknown")).unheard(time, reason)
+            for index, monitor in enumerate(self._peers.monitors.values())
+        ]
 
+    def snapshot(self, idler: str) -> dict[str, Any]:
+        """One microphone's baseline and standing findings, as versioned JSON data."""
+        return self._peers.monitors[idler].snapshot()
 
-def _loudness(hearing: Hearing) -> float:
-    """Significance levels off for loud faults, where the baseline's rise goes on growing."""
-    rise_db = max(hearing.change.rise_db.max(), 0) if hearing.change else 0
-    return hearing.rhythm.significance * 10 ** (rise_db / 40) if hearing.rhythm else 0
+    def restore(self, idler: str, snapshot: dict[str, Any]) -> None:
+        """Take up a snapshot. Raises ValueError if it is damaged, and UserError if it is newer."""
+        self._peers.monitors[idler].restore(snapshot)
+
+    def roller_replaced(self, idler: str) -> None:
+        """Forget one microphone's baseline, sound history and findings."""
+        self._peers.monitors[idler].roller_replaced()
+
+    def evidence(self, idler: str) -> Evidence | None:
+        return self._peers.monitors[idler].evidence()
+
+    def _describe(self, index: int, verdict: Verdict, belt: Belt = UNREPORTED) -> Verdict:
+        microphone = self.layout.microphones[index]
+        shared = verdict.model_dump(include={"fault", "stage", "severity", "source", "reason"})
+        findings = (Finding(condition=verdict.standing, **shared),) if verdict.standing else ()
+        place = {"asset": microphone.asset, "microphone_m": microphone.position_m}
+        return verdict.model_copy(update={**place, "findings": findings, "plc": belt.signal})

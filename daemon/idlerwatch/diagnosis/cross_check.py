@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from idlerwatch.core.messages import CrossCheckOpinion
 from idlerwatch.diagnosis.envelopes import HISTORY_S, Envelopes
 from idlerwatch.diagnosis.evidence import Evidence
 from idlerwatch.diagnosis.geometry import Geometry
 from idlerwatch.diagnosis.rhythms import SETTLED, Rhythm, choose, envelope_rate_hz
 from idlerwatch.diagnosis.search import HOP_S, SEGMENT_S, Search, fold_given_rate
-from idlerwatch.diagnosis.verdict import CrossCheckOpinion
 from idlerwatch.dsp.bands import BAND_CENTRES_HZ, Bands, split_bands
 from idlerwatch.dsp.comb import Spectra
 from idlerwatch.dsp.spikes import limit_spikes

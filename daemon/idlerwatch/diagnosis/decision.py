@@ -4,10 +4,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from idlerwatch.diagnosis.faults import STAGES, Stage, fault_of
+from idlerwatch.core.messages import Message, Stage
+from idlerwatch.diagnosis.faults import STAGES, fault_of
 from idlerwatch.diagnosis.reasons import explain
 from idlerwatch.diagnosis.testimony import CLEAR_RHYTHM, Testimony
-from idlerwatch.diagnosis.verdict import Message
 
 ALARM_AFTER_S = 20
 ALARM_CLEARS_S, WATCH_CLEARS_S = 60, 30

@@ -1,8 +1,8 @@
 """The paper's 18 conditions, and what any classifier label means as a fault."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-Stage = Literal["incipient", "final", "catastrophic"]
+from idlerwatch.core.messages import Stage
 
 
 class Meaning(NamedTuple):

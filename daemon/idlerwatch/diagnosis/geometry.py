@@ -2,10 +2,12 @@
 
 import math
 import re
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
+from idlerwatch.core.settings import Name, Strict
 from idlerwatch.diagnosis.catalogue import CATALOGUE
 
 Part = Literal["outer_race", "inner_race", "rolling_element", "cage"]
@@ -13,12 +15,7 @@ MAX_BELT_SPEED_M_S = 15.0
 MAX_FAULT_HZ = 350.0
 """Two harmonics of a fault must fit in the envelope spectrum."""
 MIN_TURN_HZ = 0.5
-
-
-class Strict(BaseModel):
-    """Frozen settings in which an unknown key is an error."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+MAX_ROLLER_TYPES = 6
 
 
 class Bearing(Strict):
@@ -26,6 +23,9 @@ class Bearing(Strict):
     ball_diameter_mm: float = Field(gt=0)
     pitch_diameter_mm: float = Field(gt=0)
     contact_angle_deg: float = Field(default=0, ge=0, lt=90)
+    designation: str | None = Field(
+        default=None, description="Other makers' designs of this designation are tried too."
+    )
 
     @model_validator(mode="after")
     def _balls_fit(self) -> Self:
@@ -44,18 +44,32 @@ class Bearing(Strict):
             "cage": (1 + contact) / 2,
         }
 
+    def designs(self) -> list["Bearing"]:
+        """This design, and any other that is sold under its designation."""
+        others = _catalogued(self.designation) if self.designation in CATALOGUE else []
+        return [self, *(other for other in others if other != self)]
 
-class Geometry(Strict):
-    """What is known about a rotating part. Every field is optional, and none is ever assumed."""
 
-    belt_speed_m_s: float | None = Field(default=None, ge=0.1, le=MAX_BELT_SPEED_M_S)
-    roller_diameter_mm: float | None = Field(default=None, ge=20, le=2500)
-    rpm: float | None = Field(default=None, ge=60 * MIN_TURN_HZ, le=10_000)
+def _catalogued(designation: str) -> list[Bearing]:
+    return [
+        Bearing(
+            balls=balls,
+            ball_diameter_mm=ball_mm,
+            pitch_diameter_mm=pitch_mm,
+            contact_angle_deg=angle_deg,
+            designation=designation,
+        )
+        for balls, ball_mm, pitch_mm, angle_deg in CATALOGUE[designation]
+    ]
+
+
+class WithBearing(Strict):
+    """A bearing, by designation, dimensions or orders."""
+
     bearing: Bearing | None = Field(
         default=None, description='A designation such as "6204", or the dimensions.'
     )
     orders: dict[Part, Annotated[float, Field(ge=0.2, le=50)]] | None = None
-    frequency_hz: float | None = Field(default=None, ge=1, le=MAX_FAULT_HZ)
 
     @field_validator("bearing", mode="before", json_schema_input_type=Bearing | str | int | None)
     @classmethod
@@ -69,45 +83,97 @@ class Geometry(Strict):
                 f"{value!r} is not in the catalogue ({', '.join(CATALOGUE)}); "
                 "give its dimensions or its orders instead"
             )
-        return dict(zip(Bearing.model_fields, CATALOGUE[number[0]], strict=True))
+        return _catalogued(number[0])[0]
+
+    def designs(self) -> tuple[dict[Part, float], ...]:
+        """The orders of each design that the bearing may have. Empty if it is not known."""
+        if self.bearing:
+            return tuple(design.orders() for design in self.bearing.designs())
+        return (self.orders,) if self.orders else ()
+
+
+class Roller(WithBearing):
+    """One type of roller on a belt."""
+
+    name: Name
+    diameter_mm: float = Field(ge=20, le=2500)
+
+
+@dataclass(frozen=True)
+class RollerType:
+    """A roller at the configured speed, however it was described."""
+
+    name: str | None
+    turn_hz: float
+    designs: tuple[dict[Part, float], ...]
+
+
+class Geometry(WithBearing):
+    """What is known about a rotating part. Every field is optional, and none is ever assumed."""
+
+    belt_speed_m_s: float | None = Field(default=None, ge=0.1, le=MAX_BELT_SPEED_M_S)
+    roller_diameter_mm: float | None = Field(default=None, ge=20, le=2500)
+    rpm: float | None = Field(default=None, ge=60 * MIN_TURN_HZ, le=10_000)
+    frequency_hz: float | None = Field(default=None, ge=1, le=MAX_FAULT_HZ)
+    rollers: tuple[Roller, ...] | None = Field(
+        default=None,
+        max_length=MAX_ROLLER_TYPES,
+        description="In place of roller_diameter_mm and bearing, where there are several types.",
+    )
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.rpm and self.belt_speed_m_s:
             raise ValueError("give either rpm or the belt speed, not both")
-        if not self.rpm and bool(self.belt_speed_m_s) != bool(self.roller_diameter_mm):
+        if self.rollers:
+            self._check_rollers(self.rollers)
+        elif not self.rpm and bool(self.belt_speed_m_s) != bool(self.roller_diameter_mm):
             raise ValueError("the belt speed and the roller diameter go together; give both")
-        if self.bearing and self.orders:
+        described: list[WithBearing] = [self, *(self.rollers or ())]
+        if any(each.bearing and each.orders for each in described):
             raise ValueError("give either a bearing or its orders, not both")
         if (self.bearing or self.orders) and not self.turn_hz:
             raise ValueError("a bearing needs a speed: give belt speed and roller diameter, or rpm")
-        if self.turn_hz and self.turn_hz < MIN_TURN_HZ:
-            raise ValueError(
-                f"the roller would turn at {60 * self.turn_hz:.0f} rpm, below the "
-                f"{60 * MIN_TURN_HZ:.0f} that can be followed; speed is in m/s and diameter in mm"
-            )
-        for part, rate_hz in self.fault_rates_hz().items():
-            if rate_hz > MAX_FAULT_HZ:
-                raise ValueError(
-                    f"{part} would knock at {rate_hz:.0f} Hz, above the {MAX_FAULT_HZ:.0f} Hz "
-                    "that can be followed; speed is in m/s and diameter in mm"
-                )
+        for roller in self.roller_types():
+            _check_rates(roller)
         return self
+
+    def _check_rollers(self, rollers: tuple[Roller, ...]) -> None:
+        if self.roller_diameter_mm or self.bearing or self.orders:
+            raise ValueError("rollers replaces the roller diameter and the bearing; give only one")
+        if not self.belt_speed_m_s:
+            raise ValueError("rollers need the belt speed")
+        if len({roller.name.casefold() for roller in rollers}) < len(rollers):
+            raise ValueError("give each type of roller its own name")
+
+    def roller_types(self) -> list[RollerType]:
+        """Every type of roller within earshot. Empty if the speed is not known."""
+        if self.rpm:
+            return [RollerType(None, self.rpm / 60, self.designs())]
+        if not self.belt_speed_m_s:
+            return []
+        mm_per_s = 1000 * self.belt_speed_m_s
+        if self.roller_diameter_mm:
+            return [RollerType(None, mm_per_s / math.pi / self.roller_diameter_mm, self.designs())]
+        return [
+            RollerType(roller.name, mm_per_s / math.pi / roller.diameter_mm, roller.designs())
+            for roller in self.rollers or ()
+        ]
 
     @property
     def turn_hz(self) -> float | None:
-        """Nominal turns per second."""
-        if self.belt_speed_m_s and self.roller_diameter_mm:
-            return self.belt_speed_m_s / (math.pi * self.roller_diameter_mm / 1000)
-        return self.rpm / 60 if self.rpm else None
+        """Nominal turns per second, of the first type of roller if there are several."""
+        return next((roller.turn_hz for roller in self.roller_types()), None)
 
     @property
     def blind(self) -> bool:
         """No fault rate is known, so any must be searched for."""
-        return not (self.bearing or self.orders or self.frequency_hz)
+        return not (self.part_orders() or self.frequency_hz)
 
     def part_orders(self) -> dict[Part, float]:
-        return self.bearing.orders() if self.bearing else self.orders or {}
+        """Knocks per turn of each part, for the first type of roller and its usual design."""
+        designs = self.rollers[0].designs() if self.rollers else self.designs()
+        return designs[0] if designs else {}
 
     def fault_rates_hz(self) -> dict[str, float]:
         """The nominal rate of every fault that this geometry can name."""
@@ -120,12 +186,20 @@ class Geometry(Strict):
         return rates
 
 
+def _check_rates(roller: RollerType) -> None:
+    units = "that can be followed; speed is in m/s and diameter in mm"
+    if roller.turn_hz < MIN_TURN_HZ:
+        raise ValueError(
+            f"the roller would turn at {60 * roller.turn_hz:.0f} rpm, below the "
+            f"{60 * MIN_TURN_HZ:.0f} {units}"
+        )
+    for part, order in (roller.designs[0] if roller.designs else {}).items():
+        if (rate_hz := order * roller.turn_hz) > MAX_FAULT_HZ:
+            raise ValueError(
+                f"{part} would knock at {rate_hz:.0f} Hz, above the {MAX_FAULT_HZ:.0f} Hz {units}"
+            )
+
+
 PAPER_IDLER = Geometry.model_validate(
     {"bearing": "6204", "belt_speed_m_s": 1.6, "roller_diameter_mm": 89}
 )
-
-
-def first_problem(error: ValidationError) -> tuple[tuple[int | str, ...], str]:
-    """Where the first validation problem is, and what it is. The value is left out."""
-    problem = error.errors()[0]
-    return problem["loc"], problem["msg"].removeprefix("Value error, ")

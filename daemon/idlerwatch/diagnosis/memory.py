@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
-from idlerwatch import UserError
+from idlerwatch.core.errors import UserError
+from idlerwatch.core.settings import Strict
 from idlerwatch.diagnosis.baseline import LEVEL_COUNT, Baseline
 from idlerwatch.diagnosis.decision import Finding
-from idlerwatch.diagnosis.geometry import Strict
 
 FORMAT = 1
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
+from idlerwatch.core.messages import Sensor, Verdict
 from idlerwatch.diagnosis import memory, reasons, sensor
 from idlerwatch.diagnosis.baseline import Baseline, Change, band_levels_db
 from idlerwatch.diagnosis.belt import STOPPED_DROP_DB, UNREPORTED, Belt, interpret_quiet
@@ -14,7 +15,6 @@ from idlerwatch.diagnosis.evidence import Evidence
 from idlerwatch.diagnosis.geometry import Geometry
 from idlerwatch.diagnosis.neighbours import ALONE, Hearing, Neighbours
 from idlerwatch.diagnosis.testimony import CLEAR_RHYTHM, Witnesses
-from idlerwatch.diagnosis.verdict import Sensor, Verdict
 from idlerwatch.dsp.bands import Bands, split_bands
 from idlerwatch.dsp.types import Array
 

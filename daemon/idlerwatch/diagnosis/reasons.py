@@ -1,8 +1,8 @@
 """Each verdict's reason, in one sentence for a fitter."""
 
+from idlerwatch.core.messages import Sensor
 from idlerwatch.diagnosis.faults import fault_of
 from idlerwatch.diagnosis.testimony import CLEAR_RHYTHM, Testimony
-from idlerwatch.diagnosis.verdict import Sensor
 
 DAMAGE = {
     "outer_race": "a damaged outer bearing race",

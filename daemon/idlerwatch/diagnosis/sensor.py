@@ -3,7 +3,7 @@
 import numpy as np
 
 from idlerwatch import RATE_HZ
-from idlerwatch.diagnosis.verdict import Sensor
+from idlerwatch.core.messages import Sensor
 from idlerwatch.dsp.types import Array
 
 SILENT_SPAN = 2e-4

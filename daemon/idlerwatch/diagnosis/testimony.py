@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from idlerwatch.core.messages import BaselineOpinion, ModelOpinion
 from idlerwatch.diagnosis.baseline import EDGES_HZ, FAULT_BANDS, Change
 from idlerwatch.diagnosis.envelopes import HISTORY_S
 from idlerwatch.diagnosis.faults import fault_of
 from idlerwatch.diagnosis.neighbours import Neighbours
 from idlerwatch.diagnosis.rhythms import Rhythm
-from idlerwatch.diagnosis.verdict import BaselineOpinion, ModelOpinion
 
 CLEAR_RHYTHM = 15.0
 """Deviations. Sound bearings can show lines up to about this."""

@@ -29,28 +29,29 @@ _BAND_SHAPE = np.sin(np.pi * (np.arange(FRAME_RATE_HZ) + 0.5) / FRAME_RATE_HZ).a
 
 @dataclass(frozen=True)
 class Bands:
-    """One window, transformed once for every witness."""
+    """Windows, transformed once for every detector. Leading axes are those of the windows."""
 
     density: Array
-    """Power per `DENSITY_STEP_HZ` from 0 Hz up. It sums to the window's mean square."""
+    """(..., 735) power per `DENSITY_STEP_HZ` from 0 Hz up. It sums to the mean square."""
     power: Array
-    """(BAND_COUNT, FRAME_RATE_HZ) instantaneous power. Steady noise of any colour averages 1."""
+    """(..., BAND_COUNT, FRAME_RATE_HZ) instantaneous power. Steady noise averages 1."""
 
 
-def split_bands(window: Array) -> Bands:
-    """Whiten one second of sound and take the analytic signal of each half-overlapping band."""
-    faded = window - np.float32(window.mean())
-    faded[:_EDGE] *= _FADE  # the transform joins the two ends, and a step there would click
-    faded[-_EDGE:] *= _FADE[::-1]
-    spectrum = scipy.fft.rfft(faded, norm="forward")[: RATE_HZ // 2].reshape(-1, DENSITY_STEP_HZ)
-    parts = spectrum.view(np.float32)
-    density = 2 * np.einsum("ij,ij->i", parts, parts)
+def split_bands(windows: Array) -> Bands:
+    """Whiten (..., RATE_HZ) windows and take the analytic signal of each half-overlapping band."""
+    lead = windows.shape[:-1]
+    faded = windows - windows.mean(axis=-1, keepdims=True, dtype=np.float32)
+    faded[..., :_EDGE] *= _FADE  # the transform joins the two ends, and a step there would click
+    faded[..., -_EDGE:] *= _FADE[::-1]
+    spectrum = scipy.fft.rfft(faded, norm="forward")[..., : RATE_HZ // 2]
+    parts = spectrum.view(np.float32).reshape(*lead, -1, 2 * DENSITY_STEP_HZ)
+    density = 2 * np.vecdot(parts, parts)
 
-    floor = EMPTY_BAND * density.max() + np.float32(1e-30)
-    parts *= np.sqrt(4 * DENSITY_STEP_HZ / FRAME_RATE_HZ / (density + floor))[:, None]
-    slices = sliding_window_view(spectrum.ravel()[LOWEST_HZ:], FRAME_RATE_HZ)[::BAND_STEP_HZ]
-    analytic = scipy.fft.ifft(slices[:BAND_COUNT] * _BAND_SHAPE, norm="forward", overwrite_x=True)
-    power = np.square(np.abs(analytic))
-    power[:, :_EDGE_FRAMES] = power[:, _EDGE_FRAMES : 2 * _EDGE_FRAMES]
-    power[:, -_EDGE_FRAMES:] = power[:, -2 * _EDGE_FRAMES : -_EDGE_FRAMES]
+    floor = EMPTY_BAND * density.max(axis=-1, keepdims=True) + np.float32(1e-30)
+    parts *= np.sqrt(4 * DENSITY_STEP_HZ / FRAME_RATE_HZ / (density + floor))[..., None]
+    slices = sliding_window_view(spectrum[..., LOWEST_HZ:], FRAME_RATE_HZ, axis=-1)
+    shaped = slices[..., : BAND_COUNT * BAND_STEP_HZ : BAND_STEP_HZ, :] * _BAND_SHAPE
+    power = np.square(np.abs(scipy.fft.ifft(shaped, norm="forward", overwrite_x=True)))
+    power[..., :_EDGE_FRAMES] = power[..., _EDGE_FRAMES : 2 * _EDGE_FRAMES]
+    power[..., -_EDGE_FRAMES:] = power[..., -2 * _EDGE_FRAMES : -_EDGE_FRAMES]
     return Bands(density, power)

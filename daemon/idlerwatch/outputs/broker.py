@@ -1,36 +1,20 @@
 """The [mqtt] table: which brokers to use, and how to prove who is who."""
 
 import os
-import re
 import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import unquote, urlsplit
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from idlerwatch import UserError
-from idlerwatch.diagnosis.geometry import Strict
+from idlerwatch.core.errors import UserError
+from idlerwatch.core.settings import Name, Strict
 
-MAX_NAME_LENGTH = 64
 DEFAULT_PORTS = {"mqtt": 1883, "mqtts": 8883}
 SERVICE_CREDENTIALS = "/run/credentials/idlerwatch.service"
 """Where `idlerwatch check` finds the credentials of the running service."""
-
-
-def check_name(name: str) -> str:
-    """Refuse a name that cannot be one level of a topic."""
-    if not 0 < len(name) <= MAX_NAME_LENGTH or name != name.strip():
-        raise ValueError(f"a name has 1 to {MAX_NAME_LENGTH} characters and no space at either end")
-    if re.search(r"[/+#]", name) or not name.isprintable():
-        raise ValueError(
-            f"{name!r} would break an MQTT topic; leave out / + # and control characters"
-        )
-    return name
-
-
-Name = Annotated[str, AfterValidator(check_name)]
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 from paho.mqtt.client import topic_matches_sub
 
-from idlerwatch import UserError
+from idlerwatch.core.errors import UserError
 from idlerwatch.outputs.broker import Address, MqttSettings
 from idlerwatch.outputs.connection import Connection, LinkError, connect
 from idlerwatch.outputs.refusals import Refusals

@@ -9,7 +9,7 @@ from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, ge
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from idlerwatch.diagnosis.verdict import Condition, Event, Verdict
+from idlerwatch.core.messages import Condition, Event, Verdict
 from idlerwatch.outputs.mqtt import is_alarm
 
 Idler = tuple[str, str]

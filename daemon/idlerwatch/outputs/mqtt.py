@@ -10,12 +10,12 @@ from typing import Any
 
 from pydantic import Field
 
-from idlerwatch import UserError
-from idlerwatch.diagnosis.verdict import Event, Verdict
+from idlerwatch.core.errors import UserError
+from idlerwatch.core.messages import Event, Verdict
 from idlerwatch.outputs.broker import Address, MqttSettings
 from idlerwatch.outputs.connection import CONNECT_TIMEOUT_S, Connection, LinkError, Packet, connect
 from idlerwatch.outputs.link import Link, Subscriptions
-from idlerwatch.outputs.outbox import Entry, Outbox
+from idlerwatch.storage.outbox import Entry, Outbox
 
 __all__ = ["MqttOutput", "MqttSettings", "State", "is_alarm", "try_broker"]
 

@@ -7,9 +7,9 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from idlerwatch import UserError
 from idlerwatch.audio.decode import read_windows
 from idlerwatch.audio.sources import OPEN_S, STALL_S
+from idlerwatch.core.errors import UserError
 from idlerwatch.diagnosis.classifier import Classifier
 from idlerwatch.diagnosis.reasons import SENSOR_REASONS
 from idlerwatch.diagnosis.sensor import examine

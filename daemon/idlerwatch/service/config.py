@@ -10,27 +10,32 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, Field, ValidationError, model_validator
 
-from idlerwatch import UserError
 from idlerwatch.audio.cards import require_stable
 from idlerwatch.audio.device import Device
 from idlerwatch.audio.sources import LoopedFile, Source
 from idlerwatch.audio.stream import Stream, require_stream
-from idlerwatch.diagnosis.geometry import Geometry, Strict, first_problem
-from idlerwatch.outputs.broker import MqttSettings, Name
-from idlerwatch.outputs.history import HistorySettings
+from idlerwatch.core.errors import UserError
+from idlerwatch.core.settings import Name, Strict, first_problem
+from idlerwatch.diagnosis.geometry import Geometry
+from idlerwatch.diagnosis.layout import Layout, Microphone
+from idlerwatch.outputs.broker import MqttSettings
 from idlerwatch.outputs.sparkplug import SparkplugSettings
 from idlerwatch.service.config_file import DEFAULT_DATA_DIR, anchor, read_toml
 from idlerwatch.service.plc import PlcSettings
+from idlerwatch.storage.history import HistorySettings
 from idlerwatch.web.server import WebSettings
 
 MAX_CHANNEL = 128
+MAX_POSITION_M = 1e6
 ALTERNATIVES = {
-    "rpm": "belt_speed_m_s",
-    "belt_speed_m_s": "rpm",
-    "bearing": "orders",
-    "orders": "bearing",
+    "rpm": {"belt_speed_m_s"},
+    "belt_speed_m_s": {"rpm"},
+    "bearing": {"orders", "rollers"},
+    "orders": {"bearing", "rollers"},
+    "roller_diameter_mm": {"rollers"},
+    "rollers": {"roller_diameter_mm", "bearing", "orders", "rpm"},
 }
-"""An idler that gives one of these does not inherit the other."""
+"""An idler does not inherit a key if it gives one of that key's alternatives."""
 
 Key = tuple[str, str]
 """The names of a conveyor and an idler."""
@@ -57,6 +62,13 @@ class IdlerSettings(PartOfGeometry):
     )
     file: Path | None = Field(default=None, description="A recording, looped in real time.")
     channel: int = Field(default=1, ge=1, le=MAX_CHANNEL, description="Counted from 1.")
+    position_m: float | None = Field(
+        default=None, ge=-MAX_POSITION_M, le=MAX_POSITION_M, description="Along the belt."
+    )
+    asset: str | None = Field(
+        default=None, max_length=200, description="The maintenance system's name for it."
+    )
+    renamed_from: Name | None = Field(default=None, description="Its former name.")
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -77,6 +89,10 @@ class IdlerSettings(PartOfGeometry):
 
 class ConveyorSettings(PartOfGeometry):
     name: Name
+    frame_spacing_m: float | None = Field(
+        default=None, ge=0.1, le=20, description="Frames stand at its multiples along the belt."
+    )
+    model: Path | None = Field(default=None, description="In place of the site's model.")
     plc: PlcSettings | None = None
     idler: list[IdlerSettings] = Field(min_length=1, description="In order along the belt.")
 
@@ -100,8 +116,24 @@ class ConveyorSettings(PartOfGeometry):
 
     def geometry_of(self, idler: IdlerSettings) -> Geometry:
         own = idler.given()
-        inherited = {k: v for k, v in self.given().items() if ALTERNATIVES.get(k) not in own}
+        inherited = {
+            k: v for k, v in self.given().items() if own.keys().isdisjoint(ALTERNATIVES.get(k, ()))
+        }
         return Geometry.model_validate(inherited | own)
+
+    def layout(self) -> Layout:
+        microphones = tuple(
+            Microphone(
+                idler.name,
+                self.geometry_of(idler),
+                idler.position_m,
+                clock=repr(idler.source),
+                identity=idler.microphone,
+                asset=idler.asset,
+            )
+            for idler in self.idler
+        )
+        return Layout(self.name, microphones, self.frame_spacing_m)
 
 
 class Config(Strict):

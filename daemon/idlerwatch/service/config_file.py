@@ -5,7 +5,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from idlerwatch import UserError
+from idlerwatch.core.errors import UserError
 
 VERSION = 1
 MAX_BYTES = 4_000_000

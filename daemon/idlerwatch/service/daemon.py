@@ -10,8 +10,8 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from idlerwatch import UserError
-from idlerwatch.diagnosis.verdict import Event
+from idlerwatch.core.errors import UserError
+from idlerwatch.core.messages import Event
 from idlerwatch.service import heap
 from idlerwatch.service.check import load_site
 from idlerwatch.service.config import Config
@@ -20,9 +20,9 @@ from idlerwatch.service.microphones import Microphones
 from idlerwatch.service.outputs import Outputs
 from idlerwatch.service.plc import Plc
 from idlerwatch.service.site import Site
-from idlerwatch.service.snapshots import Snapshots
 from idlerwatch.service.status import claim
 from idlerwatch.service.systemd import notify, start_logging
+from idlerwatch.storage.snapshots import Snapshots
 
 log = logging.getLogger(__name__)
 

@@ -18,9 +18,9 @@ from pathlib import Path
 import paho.mqtt.client as paho
 from amqtt.broker import Broker
 
-from idlerwatch import UserError
+from idlerwatch.core.errors import UserError
+from idlerwatch.core.messages import Verdict
 from idlerwatch.diagnosis.geometry import PAPER_IDLER
-from idlerwatch.diagnosis.verdict import Verdict
 from idlerwatch.dsp.types import Array
 from idlerwatch.service.status import ask
 from idlerwatch.service.streaming import SoundServer

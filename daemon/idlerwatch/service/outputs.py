@@ -5,14 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
-from idlerwatch import UserError
-from idlerwatch.diagnosis.verdict import Event, Verdict
-from idlerwatch.outputs.history import History
+from idlerwatch.core.errors import UserError
+from idlerwatch.core.messages import Event, Verdict
 from idlerwatch.outputs.metrics import Metrics
 from idlerwatch.outputs.mqtt import MqttOutput
 from idlerwatch.outputs.sparkplug import SparkplugOutput
 from idlerwatch.service.config import Config
 from idlerwatch.service.plc import Plc
+from idlerwatch.storage.history import History
 from idlerwatch.web.server import WebServer
 from idlerwatch.web.site import LiveSite
 

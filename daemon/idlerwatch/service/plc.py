@@ -9,8 +9,8 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from idlerwatch.core.settings import Strict
 from idlerwatch.diagnosis.belt import CREEPING, Belt
-from idlerwatch.diagnosis.geometry import Strict
 
 log = logging.getLogger(__name__)
 

@@ -8,8 +8,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from idlerwatch import RATE_HZ, UserError
+from idlerwatch import RATE_HZ
 from idlerwatch.audio.sources import Source, to_int16
+from idlerwatch.core.errors import UserError
 from idlerwatch.diagnosis.reasons import SENSOR_REASONS
 from idlerwatch.diagnosis.sensor import examine
 from idlerwatch.service.config import Key

@@ -12,17 +12,16 @@ from datetime import UTC, datetime
 import numpy as np
 
 from idlerwatch.audio.sources import INT16_SCALE, to_int16
+from idlerwatch.core.messages import Event, Verdict
 from idlerwatch.diagnosis.belt import Belt
 from idlerwatch.diagnosis.classifier import Classifier
-from idlerwatch.diagnosis.conveyor import Conveyor
 from idlerwatch.diagnosis.evidence import Evidence
 from idlerwatch.diagnosis.monitor import Monitor
-from idlerwatch.diagnosis.verdict import Event, Verdict
+from idlerwatch.diagnosis.peers import Peers as Conveyor
 from idlerwatch.dsp.types import Array
-from idlerwatch.outputs.mqtt import is_alarm
 from idlerwatch.service.config import Config, Key
 from idlerwatch.service.inbox import Second
-from idlerwatch.service.snapshots import Snapshots
+from idlerwatch.storage.snapshots import Snapshots
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +57,8 @@ class Idler:
 
 class Site:
     """The web's `LiveSite`. One thread configures and judges; any may look."""
+
+    is_hub = False
 
     def __init__(self, snapshots: Snapshots) -> None:
         self.name = ""
@@ -132,7 +133,7 @@ class Site:
                 idler.recent.clear()  # old sound must not pass for live
             else:
                 idler.recent.append(to_int16(sound))
-            alarm_changed = last is not None and is_alarm(last) != is_alarm(verdict)
+            alarm_changed = last is not None and last.alarm != verdict.alarm
             idler.until_snapshot -= 1
             if alarm_changed or idler.until_snapshot <= 0:
                 idler.until_snapshot = SNAPSHOT_EVERY
@@ -171,6 +172,13 @@ class Site:
             monitor.roller_replaced()
             self._snapshots.save(monitor)
         log.info("%s/%s: the roller was replaced; its baseline starts afresh", conveyor, idler)
+
+    def problems(self) -> list[str]:
+        problem = self._snapshots.problem
+        return [f"Baselines and alarms cannot be saved: {problem}."] if problem else []
+
+    def dashboard_of(self, conveyor: str, idler: str) -> str | None:
+        return None
 
     def healthy(self) -> bool:
         return time.monotonic() - self._judged_s < STALLED_S

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from idlerwatch import UserError
+from idlerwatch.core.errors import UserError
 
 log = logging.getLogger(__name__)
 

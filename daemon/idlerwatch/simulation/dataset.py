@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from idlerwatch import UserError
 from idlerwatch.audio.encode import write_sound
+from idlerwatch.core.errors import UserError
 from idlerwatch.diagnosis.faults import CONDITIONS
 from idlerwatch.diagnosis.geometry import Geometry
 from idlerwatch.dsp.types import Array

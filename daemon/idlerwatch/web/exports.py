@@ -8,9 +8,9 @@ import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from idlerwatch.diagnosis.verdict import Verdict, format_time
-from idlerwatch.outputs.clips import Clip, Clips
-from idlerwatch.outputs.history import LAST_NUMBER, History
+from idlerwatch.core.messages import Verdict, format_time
+from idlerwatch.storage.clips import Clip, Clips
+from idlerwatch.storage.history import LAST_NUMBER, History
 
 VERDICT_COLUMNS = (
     *("conveyor", "idler", "condition", "held", "fault", "stage", "severity"),

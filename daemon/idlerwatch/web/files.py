@@ -24,6 +24,7 @@ def file_routes() -> list[Route]:
     return [
         *(_route(page, STATIC / "index.html") for page in PAGES),
         *(_route(f"/static/{f.name}", f) for f in STATIC.iterdir() if f.suffix in (".css", ".js")),
+        _route("/static/common.css", STATIC.parents[1] / "reports" / "common.css"),
         *(_route(f"/bokeh/{name}", bokeh / name) for name in ("bokeh.min.js", "bokeh-api.min.js")),
     ]
 

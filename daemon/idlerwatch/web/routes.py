@@ -18,15 +18,17 @@ from starlette.responses import (
 )
 from starlette.routing import Route
 
-from idlerwatch import RATE_HZ, UserError
+from idlerwatch import RATE_HZ
+from idlerwatch.core.errors import UserError
+from idlerwatch.core.messages import Verdict
+from idlerwatch.core.settings import Strict, first_problem
 from idlerwatch.diagnosis.faults import STAGES
-from idlerwatch.diagnosis.geometry import Strict, first_problem
-from idlerwatch.diagnosis.verdict import Verdict
-from idlerwatch.outputs.clips import Clip
-from idlerwatch.outputs.history import LAST_NUMBER, History
-from idlerwatch.outputs.history_records import Entry, Spectrum
-from idlerwatch.outputs.history_tables import ROLL_UPS
-from idlerwatch.web import exports, views
+from idlerwatch.reports import views
+from idlerwatch.storage.clips import Clip
+from idlerwatch.storage.history import LAST_NUMBER, History
+from idlerwatch.storage.history_records import Entry, Spectrum
+from idlerwatch.storage.history_tables import ROLL_UPS
+from idlerwatch.web import exports
 from idlerwatch.web.files import file_routes
 from idlerwatch.web.site import LiveSite
 

@@ -10,9 +10,9 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, model_validator
 
-from idlerwatch import UserError
-from idlerwatch.diagnosis.geometry import Strict
-from idlerwatch.outputs.history import History
+from idlerwatch.core.errors import UserError
+from idlerwatch.core.settings import Strict
+from idlerwatch.storage.history import History
 from idlerwatch.web.site import LiveSite
 
 MIN_PASSWORD = 12

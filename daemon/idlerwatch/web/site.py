@@ -2,8 +2,8 @@
 
 from typing import Protocol
 
+from idlerwatch.core.messages import Verdict
 from idlerwatch.diagnosis.evidence import Evidence
-from idlerwatch.diagnosis.verdict import Verdict
 from idlerwatch.dsp.types import Array
 
 
@@ -24,6 +24,16 @@ class LiveSite(Protocol):
 
     def roller_replaced(self, conveyor: str, idler: str) -> None:
         """Reset the baseline and clear any standing alarm."""
+
+    def problems(self) -> list[str]:
+        """What is wrong with the installation itself, one sentence each."""
+
+    def dashboard_of(self, conveyor: str, idler: str) -> str | None:
+        """On a hub, the address of the PC that has this idler's sound, if it has told one."""
+
+    @property
+    def is_hub(self) -> bool:
+        """A hub has no sound, evidence or clips of its own, and cannot reset an idler."""
 
     def healthy(self) -> bool:
         """Whether the diagnosis loop is making progress."""

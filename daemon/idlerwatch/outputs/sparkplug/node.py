@@ -10,16 +10,16 @@ from typing import Any
 
 from pydantic import BaseModel, Field, StrictBool, ValidationError
 
-from idlerwatch import UserError
-from idlerwatch.diagnosis.geometry import Strict
-from idlerwatch.diagnosis.verdict import Event, Verdict
-from idlerwatch.outputs.broker import MqttSettings, Name
+from idlerwatch.core.errors import UserError
+from idlerwatch.core.messages import Event, Verdict
+from idlerwatch.core.settings import Name, Strict
+from idlerwatch.outputs.broker import MqttSettings
 from idlerwatch.outputs.connection import Connection, LinkError, Packet
 from idlerwatch.outputs.link import LEAVE_S, Link
 from idlerwatch.outputs.mqtt import record
-from idlerwatch.outputs.outbox import Outbox
 from idlerwatch.outputs.sparkplug.payload import asks_rebirth, encode
 from idlerwatch.outputs.sparkplug.reporter import SEQUENCE_LENGTH, Reporter, bd_seq_tag
+from idlerwatch.storage.outbox import Outbox
 
 NAMESPACE = "spBv1.0"
 FIRST_VERDICTS_S = 5.0

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Mapping
 
-from idlerwatch.diagnosis.verdict import Verdict
+from idlerwatch.core.messages import Verdict
 from idlerwatch.outputs.sparkplug.payload import REBIRTH, DataType, Reading, Readings, encode
 from idlerwatch.outputs.sparkplug.tags import evidence_tags, node_tags, state_tags
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from idlerwatch.diagnosis.verdict import Verdict
+from idlerwatch.core.messages import Verdict
 from idlerwatch.outputs.mqtt import is_alarm
 from idlerwatch.outputs.sparkplug.payload import DataType, Quality, Reading
 

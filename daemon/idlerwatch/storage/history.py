@@ -9,18 +9,19 @@ import uuid
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from pydantic import Field
 
-from idlerwatch import UserError
-from idlerwatch.diagnosis.geometry import Strict
-from idlerwatch.diagnosis.verdict import Event, Verdict
-from idlerwatch.outputs import history_tables as tables
-from idlerwatch.outputs.clips import Clips
-from idlerwatch.outputs.database import is_damage, open_database, set_aside
-from idlerwatch.outputs.history_records import SAMPLE_S, Entry, Kind, Sample, Spectrum
-from idlerwatch.web.site import LiveSite
+from idlerwatch.core.errors import UserError
+from idlerwatch.core.messages import Event, Verdict
+from idlerwatch.core.settings import Strict
+from idlerwatch.diagnosis.evidence import Evidence
+from idlerwatch.dsp.types import Array
+from idlerwatch.storage import history_tables as tables
+from idlerwatch.storage.clips import Clips
+from idlerwatch.storage.database import is_damage, open_database, set_aside
+from idlerwatch.storage.history_records import SAMPLE_S, Entry, Kind, Sample, Spectrum
 
 log = logging.getLogger(__name__)
 
@@ -36,10 +37,20 @@ class HistorySettings(Strict):
     clip_retention_days: float = Field(default=30, gt=0)
 
 
+class Recent(Protocol):
+    """Where the sound and evidence that go with an event come from."""
+
+    def evidence(self, conveyor: str, idler: str) -> Evidence | None: ...
+
+    def recent_sound(self, conveyor: str, idler: str) -> Array: ...
+
+    def turn_hz(self, conveyor: str, idler: str) -> float | None: ...
+
+
 class History:
     """All disk work happens on its own thread or the caller's, never in `publish`."""
 
-    def __init__(self, settings: HistorySettings, data_dir: Path, site: LiveSite) -> None:
+    def __init__(self, settings: HistorySettings, data_dir: Path, site: Recent) -> None:
         """Raises UserError if the folder holds a newer format."""
         self.settings, self._site = settings, site
         self.clips = Clips(

@@ -15,12 +15,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from idlerwatch import RATE_HZ, UserError
+from idlerwatch import RATE_HZ
 from idlerwatch.audio.encode import write_sound
-from idlerwatch.diagnosis.verdict import Message
+from idlerwatch.core.errors import UserError
+from idlerwatch.core.messages import Message
 from idlerwatch.dsp.types import Array
-from idlerwatch.outputs.database import set_aside
-from idlerwatch.outputs.history_records import Entry
+from idlerwatch.storage.database import set_aside
+from idlerwatch.storage.history_records import Entry
 
 FORMAT = 1
 RESERVE_BYTES = 100_000_000

@@ -5,8 +5,8 @@ from typing import Literal, get_args
 
 import numpy as np
 
+from idlerwatch.core.messages import Condition, Event, Message, Verdict
 from idlerwatch.diagnosis.evidence import Evidence
-from idlerwatch.diagnosis.verdict import Condition, Event, Message, Verdict
 
 SAMPLE_S = 10
 SPECTRUM_POINTS = 1000

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
-from idlerwatch import UserError
 from idlerwatch.audio.decode import read_windows
+from idlerwatch.core.errors import UserError
+from idlerwatch.core.messages import Condition, CrossCheckOpinion, Verdict
 from idlerwatch.diagnosis.classifier import Classifier
 from idlerwatch.diagnosis.evidence import Evidence
 from idlerwatch.diagnosis.geometry import Geometry
 from idlerwatch.diagnosis.monitor import Monitor
-from idlerwatch.diagnosis.verdict import Condition, CrossCheckOpinion, Verdict
 from idlerwatch.dsp.types import Array
 
 EXCERPT_S = 3

@@ -13,8 +13,8 @@ from collections import OrderedDict
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from idlerwatch import UserError
-from idlerwatch.outputs.database import is_damage, open_database, set_aside
+from idlerwatch.core.errors import UserError
+from idlerwatch.storage.database import is_damage, open_database, set_aside
 
 log = logging.getLogger(__name__)
 

@@ -11,12 +11,12 @@ from typing import Any
 
 import jinja2
 
-from idlerwatch.analysis import Analysis
 from idlerwatch.audio.encode import write_sound
-from idlerwatch.files import replacing
-from idlerwatch.outputs.clips import listening_gain
-from idlerwatch.web import views
-from idlerwatch.web.survey_plots import SurveyPlots
+from idlerwatch.core.files import replacing
+from idlerwatch.recordings.analysis import Analysis
+from idlerwatch.reports import views
+from idlerwatch.reports.survey_plots import SurveyPlots
+from idlerwatch.storage.clips import listening_gain
 
 
 def write_survey(results: Iterable[Analysis], out: Path, failures: Sequence[str] = ()) -> None:

@@ -16,11 +16,11 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from idlerwatch import RATE_HZ
+from idlerwatch.core.messages import Verdict
 from idlerwatch.diagnosis.evidence import Evidence
-from idlerwatch.diagnosis.verdict import Verdict
 from idlerwatch.dsp.types import Array
-from idlerwatch.outputs.history_records import Spectrum
-from idlerwatch.web import views
+from idlerwatch.reports import views
+from idlerwatch.storage.history_records import Spectrum
 
 INK, MUTED, ALARM = "#1e2328", "#59626b", "#c5221f"
 WIDTH_IN, HEIGHT_IN, DPI = 4, 2.25, 120

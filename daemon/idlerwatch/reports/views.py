@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from idlerwatch.core.messages import Sensor, Verdict
 from idlerwatch.diagnosis.faults import CONDITIONS, fault_of
-from idlerwatch.diagnosis.verdict import Sensor, Verdict
 from idlerwatch.dsp.spectrogram import BIN_HZ, FRAME, weighted_stft
 from idlerwatch.dsp.types import Array
-from idlerwatch.outputs.history_records import Spectrum
+from idlerwatch.storage.history_records import Spectrum
 
 SENSOR_WORDS: dict[Sensor, str] = {
     "ok": "",

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from idlerwatch import UserError
-from idlerwatch.analysis import Analysis, Analyzer
 from idlerwatch.audio.decode import recordings_in
-from idlerwatch.diagnosis.verdict import Verdict
+from idlerwatch.core.errors import UserError
+from idlerwatch.core.messages import Verdict
+from idlerwatch.recordings.analysis import Analysis, Analyzer
 
 Outcome = Analysis | UserError
 

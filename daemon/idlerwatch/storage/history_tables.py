@@ -11,8 +11,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from idlerwatch.diagnosis.verdict import Event
-from idlerwatch.outputs.history_records import SAMPLE_S, SECONDS, TOTALS, Entry, Sample, Spectrum
+from idlerwatch.core.messages import Event
+from idlerwatch.storage.history_records import SAMPLE_S, SECONDS, TOTALS, Entry, Sample, Spectrum
 
 FORMAT = 1
 SCHEMA = f"""

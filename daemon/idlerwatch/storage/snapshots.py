@@ -8,9 +8,9 @@ import threading
 import zlib
 from pathlib import Path
 
-from idlerwatch import UserError
+from idlerwatch.core.errors import UserError
 from idlerwatch.diagnosis.monitor import Monitor
-from idlerwatch.outputs.database import set_aside
+from idlerwatch.storage.database import set_aside
 
 log = logging.getLogger(__name__)
 

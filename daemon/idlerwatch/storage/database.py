@@ -5,7 +5,7 @@ import logging
 import sqlite3
 from pathlib import Path
 
-from idlerwatch import UserError
+from idlerwatch.core.errors import UserError
 
 log = logging.getLogger(__name__)
 

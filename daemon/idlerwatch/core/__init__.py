@@ -1,0 +1,1 @@
+"""What every other folder shares: messages, strict settings, errors and safe writes."""

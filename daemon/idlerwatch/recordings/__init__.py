@@ -1,0 +1,1 @@
+"""Diagnosis of recorded sound: analyze, replay and walks."""
