@@ -151,7 +151,9 @@ class Verdict(Message):
 
 
 class Event(Verdict):
-    """The verdict at which condition, fault or sensor changed."""
+    """The verdict at which the condition, the sensor or a finding changed."""
 
     id: str
     previous: Condition | None = Field(description="Null for an idler's first verdict.")
+    replaced: bool = Field(default=False, description="The roller has just been replaced.")
+    note: str | None = Field(default=None, description="What was written about the replacement.")
