@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -97,6 +98,10 @@ class Classifier:
         batch = {name: value[None] for name, value in inputs.items()}
         return [value[0] for value in self._session.run(outputs, batch)]
 
+    def labeller(self, geometries: Sequence[Geometry]) -> "Labeller":
+        """A labeller for one conveyor, with one geometry for each of its microphones."""
+        return Labeller(self, geometries)
+
     def classify(self, window: Array, bands: Bands, turn_hz: float | None) -> ModelOpinion:
         """Label one second of sound. `turn_hz` may be a few percent off, or unknown."""
         inputs = features(self.card.front_end, window, bands, turn_hz)
@@ -108,3 +113,30 @@ class Classifier:
             confidence=round(float(named[best]), 3),
             trusted=bool(strangeness <= 1 and named.sum() >= 1 - MAX_UNFAMILIAR),
         )
+
+
+class Labeller:
+    """Labels the microphones of one conveyor together, second by second."""
+
+    def __init__(self, classifier: Classifier, geometries: Sequence[Geometry]) -> None:
+        self._classifier = classifier
+        self._turns_hz = [geometry.turn_hz for geometry in geometries]
+
+    def label(
+        self, rows: Array, windows: Array, bands: Bands, speed_ratio: float = 1.0
+    ) -> list[ModelOpinion]:
+        """An opinion for each microphone in `rows`, from its row of (len(rows), RATE_HZ) `windows`.
+
+        `bands` is `split_bands(windows)`. `speed_ratio` is the present over the configured speed.
+        """
+        opinions = []
+        for row, window, density, power in zip(
+            rows, windows, bands.density, bands.power, strict=True
+        ):
+            turn_hz = self._turns_hz[row]
+            turn_hz = turn_hz * speed_ratio if turn_hz else None
+            opinions.append(self._classifier.classify(window, Bands(density, power), turn_hz))
+        return opinions
+
+    def forget(self, row: int) -> None:
+        """Drop what this microphone has heard: after a gap, a stop or a replaced roller."""
