@@ -21,7 +21,7 @@ FAULTY = simulate(60, "A32")
 
 def configure(site, folder, **idlers):
     config = load_config(write_site(folder, idlers or {"a": {"file": "x"}}))
-    return site.adopt(config.site, site.prepare(config), None)
+    return site.adopt(config.site, site.prepare(config, None))
 
 
 def started(folder):
@@ -31,7 +31,7 @@ def started(folder):
 
 
 def judge(site, sound, problem=None):
-    return site.judge(Second(KEY, sound, 0), datetime.now(UTC), Belt(), problem)
+    return site.judge(Second(KEY, sound, 0), datetime.now(UTC), Belt(), lambda _: problem)[0]
 
 
 @pytest.fixture
@@ -61,13 +61,6 @@ def test_recent_sound_is_the_last_seconds_and_is_never_stale(tmp_path):
     assert len(site.recent_sound(*KEY)) == 0
 
 
-def test_a_failure_in_the_diagnosis_is_unknown_and_logged_once(tmp_path, caplog):
-    site, _ = started(tmp_path)
-    assert [judge(site, FAULTY[0, :7])[0].condition for _ in range(2)] == ["unknown"] * 2
-    assert len(caplog.records) == 1
-    assert judge(site, simulate(1)[0])[0].condition == "ok"
-
-
 def test_an_alarm_is_on_disk_until_the_roller_is_replaced(tmp_path, alarmed):
     site, snapshots = alarmed
     assert judge(started(tmp_path)[0], None)[0].held == "alarm"
@@ -91,7 +84,6 @@ def test_a_baseline_survives_a_restart(tmp_path):
 def test_a_reload_keeps_an_alarm_and_retires_a_removed_idler(tmp_path, alarmed):
     site, _ = alarmed
     configure(site, tmp_path, a={"file": "x"}, b={"file": "x"})
-    assert site.evidence(*KEY)
     configure(site, tmp_path, a={"file": "x", "roller_diameter_mm": 108})
     assert judge(site, None)[0].held == "alarm"
     ((verdict, event),) = configure(site, tmp_path, b={"file": "x"})

@@ -1,4 +1,4 @@
-"""`idlerwatch run`: one loop that takes each window to its Monitor and each verdict out."""
+"""`idlerwatch run`: one loop that takes each window to its Conveyor and each verdict out."""
 
 import gc
 import logging
@@ -46,8 +46,7 @@ class Daemon:
 
     def run(self) -> None:
         with claim(self._config.data_dir, self._status), ExitStack() as stack:
-            monitors = self._site.prepare(self._config)
-            self._site.adopt(self._config.site, monitors, self._classifier)
+            self._site.adopt(self._config.site, self._site.prepare(self._config, self._classifier))
             stack.callback(self._close)
             self._outputs.configure(self._config)
             self._listen()
@@ -76,13 +75,11 @@ class Daemon:
         ended = datetime.now(UTC) - timedelta(seconds=began_s - second.ended_s)
         conveyor = self._conveyors[second.key[0]]
         belt = self._plc.belt(conveyor.plc, conveyor.speed)
-        problem = self._microphones.problem(second.key)
-        verdict, event = self._site.judge(second, ended, belt, problem)
-        if second.sound is not None:
+        for verdict, event in self._site.judge(second, ended, belt, self._microphones.problem):
             self._outputs.metrics.diagnosis_seconds.observe(time.monotonic() - began_s)
-        self._outputs.publish(verdict, event)
-        if event:
-            _log_event(event)
+            self._outputs.publish(verdict, event)
+            if event:
+                _log_event(event)
 
     def _listen(self) -> None:
         config = self._config
@@ -98,7 +95,7 @@ class Daemon:
             config, classifier = load_site(self._path)
             if config.data_dir != self._config.data_dir:
                 raise UserError("a new data_dir needs a restart")
-            monitors = self._site.prepare(config)
+            conveyors = self._site.prepare(config, classifier)
             self._switch_outputs(config)
         except Exception as error:  # whatever is wrong with the new files, the old ones work
             self._reload_error = str(error)
@@ -106,7 +103,7 @@ class Daemon:
             notify("READY=1", f"STATUS=reload refused: {error}")
             return
         self._config, self._classifier, self._reload_error = config, classifier, None
-        for verdict, event in self._site.adopt(config.site, monitors, classifier):
+        for verdict, event in self._site.adopt(config.site, conveyors):
             self._outputs.retire(verdict, event)
         log.info("reloaded %s", self._path)
         self._listen()

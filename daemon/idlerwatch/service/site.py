@@ -4,20 +4,20 @@ import logging
 import random
 import threading
 import time
-import uuid
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 import numpy as np
 
 from idlerwatch.audio.sources import INT16_SCALE, to_int16
+from idlerwatch.core.events import event_for, new_event
 from idlerwatch.core.messages import Event, Verdict
 from idlerwatch.diagnosis.belt import Belt
 from idlerwatch.diagnosis.classifier import Classifier
+from idlerwatch.diagnosis.conveyor import Conveyor
 from idlerwatch.diagnosis.evidence import Evidence
-from idlerwatch.diagnosis.monitor import Monitor
-from idlerwatch.diagnosis.peers import Peers as Conveyor
 from idlerwatch.dsp.types import Array
 from idlerwatch.service.config import Config, Key
 from idlerwatch.service.inbox import Second
@@ -34,25 +34,12 @@ STALLED_S = 10
 """Every idler is judged each second, heard or not, so this long without a verdict is a stall."""
 
 
-def _unheard(key: Key, reason: str) -> Verdict:
-    now = datetime.now(UTC)
-    return Verdict(
-        conveyor=key[0],
-        idler=key[1],
-        time=now,
-        condition="unknown",
-        sensor="no_audio",
-        reason=reason,
-    )
-
-
 @dataclass
 class Idler:
-    monitor: Monitor
-    verdict: Verdict | None = None
+    verdict: Verdict
+    judged: bool = False
     recent: deque[Array] = field(default_factory=lambda: deque(maxlen=RECENT_S))
     until_snapshot: int = field(default_factory=lambda: random.randint(1, SNAPSHOT_EVERY))
-    failed: bool = False
 
 
 class Site:
@@ -65,112 +52,106 @@ class Site:
         self._snapshots = snapshots
         self._idlers: dict[Key, Idler] = {}
         self._conveyors: dict[str, Conveyor] = {}
+        self._gathered: dict[str, dict[str, Array | None]] = {}
         self._lock = threading.Lock()
         self._judged_s = time.monotonic()
 
-    def prepare(self, config: Config) -> dict[Key, Monitor]:
-        """The monitors for `config`, changing nothing yet. Unchanged idlers keep theirs."""
-        monitors = {}
-        for conveyor in config.conveyor:
-            for settings in conveyor.idler:
-                key, geometry = (conveyor.name, settings.name), conveyor.geometry_of(settings)
-                old = self._idlers[key].monitor if key in self._idlers else None
-                if old and old.geometry == geometry:
-                    monitors[key] = old
-                    continue
-                monitors[key] = monitor = Monitor(*key, geometry)
-                if old:
+    def prepare(self, config: Config, model: Classifier | None) -> dict[str, Conveyor]:
+        """The conveyors for `config`, changing nothing yet."""
+        conveyors = {}
+        for settings in config.conveyor:
+            conveyors[settings.name] = conveyor = Conveyor(settings.layout(), model)
+            for idler in settings.idler:
+                if (settings.name, idler.name) in self._idlers:
                     with self._lock:
-                        monitor.restore(old.snapshot())
+                        snapshot = self._conveyors[settings.name].snapshot(idler.name)
+                    conveyor.restore(idler.name, snapshot)
                 else:
-                    self._snapshots.restore(monitor)
-        return monitors
+                    self._snapshots.restore(conveyor, idler.name)
+        return conveyors
 
-    def adopt(
-        self, name: str, monitors: dict[Key, Monitor], model: Classifier
-    ) -> list[tuple[Verdict, Event]]:
-        """Switch to prepared monitors. Returns a last word on each idler that is gone."""
+    def adopt(self, name: str, conveyors: dict[str, Conveyor]) -> list[tuple[Verdict, Event]]:
+        """Switch to prepared conveyors. Returns a last word on each idler that is gone."""
+        self.save()
+        now = datetime.now(UTC)
         with self._lock:
             old, idlers = dict(self._idlers), {}
-            lines: dict[str, list[Monitor]] = {}
-            for key, monitor in monitors.items():
-                idlers[key] = old.pop(key) if key in old else Idler(monitor)
-                idlers[key].monitor, monitor.classifier = monitor, model
-                lines.setdefault(monitor.conveyor, []).append(monitor)
-            for conveyor, line in lines.items():
-                present = self._conveyors.get(conveyor)
-                if not present or list(present.monitors.values()) != line:
-                    self._conveyors[conveyor] = Conveyor(line)
-            self._conveyors = {conveyor: self._conveyors[conveyor] for conveyor in lines}
-            self.name, self._idlers = name, idlers
-            for idler in old.values():
-                self._snapshots.save(idler.monitor)
+            for conveyor in conveyors.values():
+                for verdict in conveyor.unjudged(now, "Waiting for the first sound."):
+                    key = verdict.conveyor, verdict.idler
+                    idlers[key] = old.pop(key) if key in old else Idler(verdict)
+            self.name, self._idlers, self._conveyors, self._gathered = name, idlers, conveyors, {}
         reason = "This idler has been removed from the configuration."
-        last_words = [(_unheard(key, reason), idler.verdict) for key, idler in old.items()]
-        return [(verdict, _event(verdict, last)) for verdict, last in last_words]
+        retired = []
+        for (line, idler), gone in old.items():
+            verdict = Verdict(conveyor=line, idler=idler, time=now, condition="unknown")
+            verdict = verdict.unheard(now, reason)
+            retired.append((verdict, new_event(verdict, gone.verdict)))
+        return retired
 
     def judge(
-        self, second: Second, when: datetime, belt: Belt, problem: str | None
-    ) -> tuple[Verdict, Event | None]:
-        """Diagnose one second. `problem` says why it has no sound, if that is known."""
-        key, sound = second.key, second.sound
-        idler, conveyor = self._idlers[key], self._conveyors[key[0]]
+        self, second: Second, when: datetime, belt: Belt, problem: Callable[[Key], str | None]
+    ) -> list[tuple[Verdict, Event | None]]:
+        """Gather one idler's second, and diagnose its conveyor once every idler has given one."""
+        line, idler = second.key
+        gathered, results = self._gathered.setdefault(line, {}), []
+        if idler in gathered:
+            results += self._process(line, when, belt, problem)
+        gathered[idler] = second.sound
+        if len(gathered) == len(self._conveyors[line].layout.microphones):
+            results += self._process(line, when, belt, problem)
+        return results
+
+    def _process(
+        self, line: str, when: datetime, belt: Belt, problem: Callable[[Key], str | None]
+    ) -> list[tuple[Verdict, Event | None]]:
+        conveyor, gathered, results = self._conveyors[line], self._gathered[line], []
+        windows = [gathered.pop(each.name, None) for each in conveyor.layout.microphones]
         with self._lock:
-            for _ in range(second.skipped):
-                idler.monitor.skip()
-            try:
-                verdict = conveyor.process(key[1], sound, when, belt)
-            except Exception:  # one idler's strange sound must not end the watch on the others
-                if not idler.failed:
-                    log.exception("%s/%s: the diagnosis failed; please report this", *key)
-                idler.failed, sound, problem = True, None, "the diagnosis failed; see the log"
-                verdict = conveyor.process(key[1], None, when, belt)
-            if sound is None and problem:
-                reason = f"{verdict.reason.removesuffix('.')} ({problem})."
-                verdict = verdict.model_copy(update={"reason": reason})
-            last, idler.verdict = idler.verdict, verdict
-            if sound is None:
-                idler.recent.clear()  # old sound must not pass for live
-            else:
-                idler.recent.append(to_int16(sound))
-            alarm_changed = last is not None and last.alarm != verdict.alarm
-            idler.until_snapshot -= 1
-            if alarm_changed or idler.until_snapshot <= 0:
-                idler.until_snapshot = SNAPSHOT_EVERY
-                self._snapshots.save(idler.monitor)
-        if alarm_changed:
-            self._snapshots.wait(SNAPSHOT_WAIT_S)
+            for sound, verdict in zip(windows, conveyor.process(windows, when, belt), strict=True):
+                idler = self._idlers[line, verdict.idler]
+                if sound is None:
+                    idler.recent.clear()  # old sound must not pass for live
+                    if cause := problem((line, verdict.idler)):
+                        reason = f"{verdict.reason.removesuffix('.')} ({cause})."
+                        verdict = verdict.model_copy(update={"reason": reason})
+                else:
+                    idler.recent.append(to_int16(sound))
+                last, idler.verdict = idler.verdict, verdict
+                idler.until_snapshot -= 1
+                if last.alarm != verdict.alarm or idler.until_snapshot <= 0:
+                    idler.until_snapshot = SNAPSHOT_EVERY
+                    self._snapshots.save(conveyor, verdict.idler)
+                results.append((verdict, event_for(verdict, last if idler.judged else None)))
+                idler.judged = True
+        self._snapshots.wait(SNAPSHOT_WAIT_S)
         self._judged_s = time.monotonic()
-        changed = last is None or _facts(last) != _facts(verdict)
-        return verdict, _event(verdict, last) if changed else None
+        return results
 
     def save(self) -> None:
         with self._lock:
-            for idler in self._idlers.values():
-                self._snapshots.save(idler.monitor)
+            for line, idler in self._idlers:
+                self._snapshots.save(self._conveyors[line], idler)
 
     def verdicts(self) -> list[Verdict]:
-        return [
-            idler.verdict or _unheard(key, "Waiting for the first sound.")
-            for key, idler in self._idlers.items()
-        ]
+        return [idler.verdict for idler in self._idlers.values()]
 
     def evidence(self, conveyor: str, idler: str) -> Evidence | None:
         with self._lock:
-            return self._idlers[conveyor, idler].monitor.evidence()
+            return self._conveyors[conveyor].evidence(idler)
 
     def recent_sound(self, conveyor: str, idler: str) -> Array:
         seconds = self._idlers[conveyor, idler].recent.copy()
         return np.array(seconds, np.float32).ravel() / np.float32(INT16_SCALE)
 
     def turn_hz(self, conveyor: str, idler: str) -> float | None:
-        return self._idlers[conveyor, idler].monitor.geometry.turn_hz
+        microphones = {each.name: each for each in self._conveyors[conveyor].layout.microphones}
+        return microphones[idler].geometry.turn_hz
 
     def roller_replaced(self, conveyor: str, idler: str) -> None:
         with self._lock:
-            monitor = self._idlers[conveyor, idler].monitor
-            monitor.roller_replaced()
-            self._snapshots.save(monitor)
+            self._conveyors[conveyor].roller_replaced(idler)
+            self._snapshots.save(self._conveyors[conveyor], idler)
         log.info("%s/%s: the roller was replaced; its baseline starts afresh", conveyor, idler)
 
     def problems(self) -> list[str]:
@@ -182,12 +163,3 @@ class Site:
 
     def healthy(self) -> bool:
         return time.monotonic() - self._judged_s < STALLED_S
-
-
-def _facts(verdict: Verdict) -> tuple[str | None, ...]:
-    """A change in any of these is an event."""
-    return verdict.condition, verdict.fault, verdict.sensor
-
-
-def _event(verdict: Verdict, last: Verdict | None) -> Event:
-    return Event(**dict(verdict), id=str(uuid.uuid4()), previous=last.condition if last else None)

@@ -1,4 +1,4 @@
-"""Each Monitor's baseline and standing alarm, kept on disk across restarts."""
+"""Each idler's baseline and standing alarm, kept on disk across restarts."""
 
 import gzip
 import json
@@ -9,7 +9,7 @@ import zlib
 from pathlib import Path
 
 from idlerwatch.core.errors import UserError
-from idlerwatch.diagnosis.monitor import Monitor
+from idlerwatch.diagnosis.conveyor import Conveyor
 from idlerwatch.storage.database import set_aside
 
 log = logging.getLogger(__name__)
@@ -26,23 +26,23 @@ class Snapshots:
         self._changed = threading.Condition()
         threading.Thread(target=self._run, name="snapshots", daemon=True).start()
 
-    def restore(self, monitor: Monitor) -> None:
+    def restore(self, conveyor: Conveyor, idler: str) -> None:
         """A damaged file is set aside. A newer one raises UserError and is left as it is."""
-        path = self._path(monitor)
+        path = self._path(conveyor, idler)
         if not path.exists():
             return
         content = path.read_bytes()
         try:
-            monitor.restore(json.loads(gzip.decompress(content)))
+            conveyor.restore(idler, json.loads(gzip.decompress(content)))
         except (ValueError, EOFError, gzip.BadGzipFile, zlib.error):
             set_aside(path)
         except UserError as error:
             raise UserError(f"{path}: {error}") from error
 
-    def save(self, monitor: Monitor) -> None:
-        content = json.dumps(monitor.snapshot()).encode()
+    def save(self, conveyor: Conveyor, idler: str) -> None:
+        content = json.dumps(conveyor.snapshot(idler)).encode()
         with self._changed:
-            self._unsaved[self._path(monitor)] = content
+            self._unsaved[self._path(conveyor, idler)] = content
             self._changed.notify_all()
 
     def wait(self, timeout_s: float) -> None:
@@ -50,9 +50,9 @@ class Snapshots:
         with self._changed:
             self._changed.wait_for(lambda: not self._unsaved, timeout_s)
 
-    def _path(self, monitor: Monitor) -> Path:
+    def _path(self, conveyor: Conveyor, idler: str) -> Path:
         # A name has no slash, and the suffix disarms "..".
-        return self._folder / f"{monitor.conveyor}.conveyor" / f"{monitor.idler}.json.gz"
+        return self._folder / f"{conveyor.layout.name}.conveyor" / f"{idler}.json.gz"
 
     def _run(self) -> None:
         while True:
