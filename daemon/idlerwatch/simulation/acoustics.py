@@ -1,5 +1,7 @@
 """Building blocks of simulated sound. Each yields consecutive seconds that join seamlessly."""
 
+from functools import cache
+
 import numpy as np
 import scipy.fft
 
@@ -32,8 +34,8 @@ def unit_power(shape: Array) -> Array:
 
 
 def modulate(sound: Array, gain: Array) -> Array:
-    """Apply a gain given at `CONTROL_HZ`."""
-    return (sound.reshape(CONTROL_HZ, -1) * gain.astype(np.float32)[:, None]).ravel()
+    """Multiply (..., RATE_HZ) sound by a (..., CONTROL_HZ) gain."""
+    return sound * np.repeat(gain.astype(np.float32), RATE_HZ // CONTROL_HZ, axis=-1)
 
 
 class Noise:
@@ -44,12 +46,42 @@ class Noise:
         self._tail: Array | None = None
 
     def second(self, shape: Array) -> Array:
-        white = self._rng.standard_normal(2 * len(shape), dtype=np.float32).view(np.complex64)
-        block = scipy.fft.irfft(white * shape, _BLOCK, norm="forward")
+        """(..., RATE_HZ) samples from a (..., len(NOISE_HZ)) spectrum. Rows are independent."""
+        spectrum = self._white(shape.shape)
+        spectrum *= shape
+        block = scipy.fft.irfft(spectrum, _BLOCK, norm="forward", overwrite_x=True)
         if self._tail is not None:
-            block[:_CROSSFADE] = block[:_CROSSFADE] * _FADE_IN + self._tail * _FADE_IN[::-1]
-        self._tail = block[RATE_HZ:].copy()
-        return block[:RATE_HZ]
+            block[..., :_CROSSFADE] *= _FADE_IN
+            block[..., :_CROSSFADE] += self._tail * _FADE_IN[::-1]
+        self._tail = block[..., RATE_HZ:].copy()
+        return block[..., :RATE_HZ]
+
+    def _white(self, shape: tuple[int, ...]) -> Array:
+        parts = self._rng.standard_normal((*shape[:-1], 2 * shape[-1]), dtype=np.float32)
+        return parts.view(np.complex64)
+
+
+class PooledNoise(Noise):
+    """The same noise for (rows, bins) spectra, without drawing a random number for every bin.
+
+    A row is any stretch of one pool of Gaussian numbers, turned by any stretch of another pool of
+    phases. Two rows are alike only if their stretches are the same distance apart and overlap.
+    """
+
+    def _white(self, shape: tuple[int, ...]) -> Array:
+        rows, bins = shape
+        numbers, phases = _pools()
+        white = np.empty(shape, np.complex64)
+        starts = self._rng.integers(len(numbers) - bins, size=(rows, 2))
+        for row, (first, second) in zip(white, starts, strict=True):
+            np.multiply(numbers[first : first + bins], phases[second : second + bins], out=row)
+        return white
+
+
+@cache
+def _pools() -> tuple[Array, Array]:
+    numbers, others = np.random.default_rng(0).standard_normal((2, 2**19), np.float32).view("F")
+    return numbers, others / np.abs(others)
 
 
 def ringing(

@@ -106,11 +106,15 @@ class Defect:
         self._turns = rng.uniform(0, 100)
         self._next_knock = self._turns + rng.uniform(0, 1 / (self._order or 1))
 
-    def second(self, turn_hz: float) -> Array:
-        """The next second, with the roller (or, if it is jammed, its neighbours) at `turn_hz`."""
+    def second(self, turn_hz: float, progress: Array = CONTROL_TIMES_S) -> Array:
+        """The next second, with the roller (or, if it is jammed, its neighbours) at `turn_hz`.
+
+        Where the speed changes, `turn_hz` is its mean, and `progress` is the share of this
+        second's turns that are done at each of `CONTROL_TIMES_S`.
+        """
         how = self._how
         if how.knocks:
-            self._knock(turn_hz)
+            self._knock(turn_hz, progress)
         if how.crackle:
             rate_hz = how.crackle_per_turn * turn_hz
             count = self._rng.poisson(rate_hz)
@@ -120,7 +124,7 @@ class Defect:
             )
         sound = self._impacts.second()
         if how.rubbing:
-            angle = 2 * np.pi * (self._turns + turn_hz * CONTROL_TIMES_S)
+            angle = 2 * np.pi * (self._turns + turn_hz * progress)
             gain = (1 + how.rubbing_swing * np.cos(angle)) * np.sqrt(
                 how.rubbing / (1 + how.rubbing_swing**2 / 2)
             )
@@ -128,7 +132,7 @@ class Defect:
         self._turns += turn_hz
         return sound
 
-    def _knock(self, turn_hz: float) -> None:
+    def _knock(self, turn_hz: float, progress: Array) -> None:
         found = []
         while self._next_knock < self._turns + turn_hz:
             found.append(self._next_knock)
@@ -139,7 +143,9 @@ class Defect:
         mean_energy = (1 + self._load_depth**2 / 2) * (1 + scatter**2) * (1 + self._entry**2)
         scale = np.sqrt(self._how.knocks * RATE_HZ / (self._order * turn_hz) / mean_energy)
         amplitudes = scale * load * self._rng.normal(1, scatter, len(turns))
-        times_s = (turns - self._turns) / turn_hz
+        done = (turns - self._turns) / turn_hz
+        times_s = np.interp(done, np.append(progress, 1), np.append(CONTROL_TIMES_S, 1))
         if self._entry:
             self._impacts.strike(self._response, times_s, self._entry * amplitudes)
-        self._impacts.strike(self._response, times_s + self._pit_turns / turn_hz, amplitudes)
+        crossing_s = min(self._pit_turns / turn_hz, 0.5)  # or a creeping ball leaves too late
+        self._impacts.strike(self._response, times_s + crossing_s, amplitudes)

@@ -18,6 +18,7 @@ from idlerwatch.simulation.acoustics import (
     ringing,
     unit_power,
 )
+from idlerwatch.simulation.bearing_lines import BearingLines, draw_resonances, modulate_resonances
 from idlerwatch.simulation.defects import MECHANISMS, Defect
 
 SPEED_ERROR = 0.03
@@ -26,6 +27,7 @@ DRIFT = 0.004
 """The speed also wanders by up to this fraction over a minute or two."""
 STOPPED_DB = -28
 """What is left of the noise when the belt stands."""
+FLOOR_SHAPE = unit_power(1 / np.sqrt(NOISE_HZ + 100)) * 10 ** (STOPPED_DB / 20)
 
 
 @dataclass(frozen=True)
@@ -63,10 +65,22 @@ class Site:
         )
 
 
+def draw_colouring(rng: np.random.Generator) -> Array:
+    """What a microphone's mounting does to the belt's amplitude spectrum."""
+    return 1 + rng.uniform(-0.25, 0.3) * hump(log_uniform(rng, 300, 8000), 0.7)
+
+
+def draw_rock_sizes(rng: np.random.Generator, count: int) -> Array:
+    """Amplitudes, where 1 is a blow with the energy of one second of the belt."""
+    return np.minimum(0.1 * (1 + rng.pareto(2, count)), 0.8)
+
+
 class SimulatedIdler:
     """An endless recording of one idler, healthy until `fail` is called."""
 
-    def __init__(self, geometry: Geometry, site: Site, seed: int) -> None:
+    def __init__(
+        self, geometry: Geometry, site: Site, seed: int, *, faint_lines: bool = False
+    ) -> None:
         if not geometry.turn_hz:
             raise ValueError("a simulated idler needs a speed")
         self._geometry, self._site = geometry, site
@@ -77,8 +91,7 @@ class SimulatedIdler:
         self.background_rms = log_uniform(rng, 0.008, 0.025)
         self._distance_m = rng.uniform(0.17, 0.24)
         self._echo = site.reverb_s * (self._distance_m / 0.4) ** 2
-        self._position = 1 + rng.uniform(-0.25, 0.3) * hump(log_uniform(rng, 300, 8000), 0.7)
-        self._floor_shape = unit_power(1 / np.sqrt(NOISE_HZ + 100)) * 10 ** (STOPPED_DB / 20)
+        self._colouring = draw_colouring(rng)
         # This roller and its two neighbours each sway the belt noise at their own turn rates.
         own_depth = rng.uniform(0.05, 0.3)
         self._sway_depths = own_depth * np.array([1, 0.4, 0.2, 0.3, 0.3]) * rng.uniform(0.5, 1, 5)
@@ -89,6 +102,10 @@ class SimulatedIdler:
         self._next_splice_s = rng.uniform(0, site.splice_period_s)
         self._drift_phase = rng.uniform(0, 2 * np.pi)
         self._noise, self._impacts = Noise(rng), Impacts()
+        bearing_rng = np.random.default_rng([seed, 2])
+        self._lines = BearingLines([geometry.part_orders()], bearing_rng)
+        self._resonances = draw_resonances(bearing_rng, 1)
+        self._faint_lines = faint_lines
         self._seconds = 0
         self._defect: Defect | None = None
         self.snr_db = 0.0
@@ -114,11 +131,14 @@ class SimulatedIdler:
         self._seconds += 1
         drift = DRIFT * np.sin(2 * np.pi * self._seconds / site.drift_period_s + self._drift_phase)
         self.turn_hz = float(self._mean_turn_hz * speed * (1 + drift))
-        belt_power = (site.belt_shape**2 + load * site.load_shape**2) * self._position**2
-        shape = np.sqrt(speed**2 * belt_power + self._floor_shape**2, dtype=np.float32)
+        belt_power = (site.belt_shape**2 + load * site.load_shape**2) * self._colouring**2
+        shape = np.sqrt(speed**2 * belt_power + FLOOR_SHAPE**2, dtype=np.float32)
         sound = self._noise.second(shape)
         if speed > 0:
             sound = modulate(sound, self._sway())
+            if self._faint_lines:
+                lines = self._lines.second(np.array([self.turn_hz]), CONTROL_TIMES_S)
+                modulate_resonances(sound[None], lines, self._resonances)
             self._strike(speed, load)
         sound += self._impacts.second()
         if self._defect:
@@ -141,5 +161,5 @@ class SimulatedIdler:
             self._impacts.strike(self._splice, times_s, one_second * rng.uniform(0.2, 0.6, 2))
             self._next_splice_s += self._site.splice_period_s
         count = rng.poisson(self._site.rocks_per_s * (0.2 + load) * speed)
-        sizes = np.minimum(0.1 * (1 + rng.pareto(2, count)), 0.8)
+        sizes = draw_rock_sizes(rng, count)
         self._impacts.strike(self._rock, rng.random(count), one_second * sizes)
