@@ -10,8 +10,8 @@ from idlerwatch.audio.sources import LoopedFile
 from idlerwatch.audio.stream import Stream
 from idlerwatch.core.errors import UserError
 from idlerwatch.diagnosis.geometry import PAPER_IDLER
-from idlerwatch.service.config import load_config
-from idlerwatch.service.config_file import MAX_BYTES
+from idlerwatch.service.config import load_config, load_hub_config
+from idlerwatch.service.config_file import MAX_BYTES, find_data_dir
 
 SITE = """\
 site = "north-pit"
@@ -36,6 +36,11 @@ device = "UMC1820"
 channel = 2
 """
 LAST = 'device = "UMC1820"\nchannel = 2'
+ONE_ROLLER = 'roller_diameter_mm = 89\nbearing = "6204"'
+TWO_ROLLERS = """rollers = [
+  { name = "wing", diameter_mm = 152, bearing = "6308" },
+  { name = "centre", diameter_mm = 178, bearing = "6310" },
+]"""
 
 
 def load(folder, text):
@@ -77,6 +82,66 @@ def test_geometry_may_be_split_between_conveyor_and_idlers(tmp_path):
     assert conveyor.geometry_of(conveyor.idler[1]) == PAPER_IDLER
 
 
+def test_an_idler_replaces_its_conveyors_rollers_only_with_a_whole_roller(tmp_path):
+    text = SITE.replace(ONE_ROLLER, TWO_ROLLERS)
+    (conveyor,) = load(tmp_path, text + ONE_ROLLER).conveyor
+    left, right = conveyor.layout().microphones
+    assert [roller.name for roller in left.geometry.rollers] == ["wing", "centre"]
+    assert right.geometry == PAPER_IDLER
+    for half in ONE_ROLLER.splitlines():
+        with pytest.raises(UserError, match=f"042-right: {half.split()[0]} alone does not say"):
+            load(tmp_path, text + half)
+
+
+def test_positions_set_the_order_along_the_belt(tmp_path):
+    text = SITE.replace('-left"', '-left"\nposition_m = 0') + "position_m = -1.5"
+    microphones = load(tmp_path, text).conveyor[0].layout().microphones
+    assert [(m.name, m.position_m) for m in microphones] == [("042-right", -1.5), ("042-left", 0)]
+
+
+def microphones_at(folder, *urls):
+    tables = (
+        f'[[conveyor.idler]]\nname = "m{n}"\nurl = "{url}"\nchannel = {n + 1}\n'
+        for n, url in enumerate(urls)
+    )
+    text = 'site = "s"\n[[conveyor]]\nname = "c"\n' + "".join(tables)
+    return load(folder, text).conveyor[0].layout().microphones
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "rtsp://admin:{secret}@camera/audio{number}",
+        "http://camera/audio.cgi?user=admin&pwd={secret}&input={number}",
+        "rtsp://camera/user=admin_password={secret}_channel={number}_stream=0.sdp",
+    ],
+)
+def test_a_microphone_is_the_same_under_a_new_password_but_not_on_another_path(tmp_path, url):
+    (old,), (rotated,), (other,) = (
+        microphones_at(tmp_path, url.format(secret=secret, number=number))
+        for secret, number in [("hunter2", 1), ("swordfish", 1), ("hunter2", 2)]
+    )
+    assert old.identity == rotated.identity != other.identity
+    assert "hunter2" not in repr(old)
+
+
+def test_only_channels_of_one_stream_share_a_clock(tmp_path):
+    a, b, c = microphones_at(tmp_path, *(f"rtsp://camera/hunter2/{path}" for path in "xyx"))
+    assert a.clock == c.clock != b.clock
+    assert "hunter2" not in repr(a)
+
+
+def test_a_hub_has_a_site_file_without_conveyors_and_its_own_data_folder(tmp_path):
+    path = tmp_path / "hub.toml"
+    path.write_text('site = "north-pit"\n[mqtt]\nurl = "mqtt://127.0.0.1"')
+    assert load_hub_config(path).data_dir == find_data_dir(path) == Path("/var/lib/idlerwatch-hub")
+    with pytest.raises(UserError, match="run this file with `idlerwatch hub`"):
+        load_config(path)
+    path.write_text(SITE)
+    with pytest.raises(UserError, match="without \\[\\[conveyor"):
+        load_hub_config(path)
+
+
 def test_a_file_from_notepad_gives_the_same_site(tmp_path):
     assert load(tmp_path, "\ufeff" + SITE.replace("\n", "\r\n")) == load(tmp_path, SITE)
 
@@ -90,12 +155,19 @@ def test_a_file_from_notepad_gives_the_same_site(tmp_path):
         ("url =", "ulr =", "mqtt: unknown key ulr; did you mean url?"),
         ("channel", "chanel", "idler 042-right: unknown key chanel; did you mean channel?"),
         ("conveyor.idler", "conveyor.idlers", "did you mean idler?"),
-        ("channel = 2", 'channel = 2\nmodel = "m"', "it belongs at the top of the file"),
+        ("channel = 2", 'channel = 2\nregister = "m"', "it belongs at the top of the file"),
         ("[[conveyor]]", "[conveyor]", "double brackets"),
         ('name = "042-right"', "", "idler number 2: name is missing"),
         ("1.6", "160", "cv01: belt_speed_m_s: should be less than or equal to 15"),
         ("1.6", "-1.6", "belt_speed_m_s: should be greater than"),
         (" 1.6", "\N{NO-BREAK SPACE}1.6", "line 9, column 17); the file has no-break spaces"),
+        pytest.param("1.6", "9" * 5000, "thousands of digits", id="5000 digits"),
+        pytest.param('"6204"', "0x" + "f" * 5000, "'bearing' is far too large", id="5000 in hex"),
+        ("channel = 2", "channel = 2\nposition_m = 3", "042-left has no position_m; give it for"),
+        ("channel = 2", 'channel = 2\nrenamed_from = "042-left"', "is still the name of an idler"),
+        ("device =", 'renamed_from = "old"\ndevice =', "and so is 042-left; only one"),
+        (ONE_ROLLER, 'rollers = [{ name = "a", diameter = 89 }]', "did you mean diameter_mm?"),
+        (ONE_ROLLER, 'rollers = "wing:89:6204"', "rollers: should be a list"),
         ("1.6", "nan", "belt_speed_m_s: should be a finite number"),
         ("1.6", "1,6", "not valid TOML: Expected newline or end of document after a statement (at"),
         ("roller_diameter_mm = 89", "", "cv01: the belt speed and the roller diameter go together"),
@@ -139,7 +211,20 @@ KEYS = "site node version model web history sparkplug conveyor idler plc name rp
 @settings(derandomize=True, max_examples=300, deadline=None)
 @given(
     st.integers(0, SITE.count("\n") - 1),
-    st.sampled_from([*KEYS.split(), "url", "file", "device", "channel", "orders.cage", '"a\\nb"']),
+    st.sampled_from(
+        [
+            *KEYS.split(),
+            "url",
+            "file",
+            "device",
+            "channel",
+            "orders.cage",
+            "register",
+            "rollers",
+            "position_m",
+            '"a\\nb"',
+        ]
+    ),
     st.sampled_from([*VALUES, "{ balls = 1 }", "2020-01-01"]),
 )
 def test_any_edit_gives_a_site_or_one_line(tmp_path_factory, place, key, value):

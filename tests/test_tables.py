@@ -56,7 +56,7 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text):
         ("name,position_m\na,1 2", "give a number"),
         ("name,position_m\n,3", "row 2, column name: is empty"),
         ("name,position_m\na,1,5", "row 2: more cells than the header"),
-        ("name;position_m\na;1.200", "'1.200' could be 1.2 or 1200"),
+        ("name;position_m\n1.1;1.200", "'1.200' could be 1.2 or 1200"),
         ('name,position_m\na,"1,200"', "'1,200' could be 1.2 or 1200"),
         ('name,note\na,"big\nb,small\n', "row 2: unexpected end of data"),
         ("name,Name\na,b", "two columns named name"),

@@ -12,9 +12,9 @@ import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import count, islice
 from pathlib import Path
+from string import ascii_letters
 
 from idlerwatch.core.cells import Number, Spoilt, readings
 from idlerwatch.core.errors import UserError
@@ -51,7 +51,7 @@ class Row:
             raise self.error(column, f"is {cell!r}; give a number from {low:.10g} to {high:.10g}")
         if len(values) == 1:
             return values.pop()
-        if mark := self.table.decimal_mark:
+        if mark := self.table.decimal_mark(column):
             return possible[mark]
         small, large = sorted(values, key=abs)
         raise self.error(
@@ -77,6 +77,7 @@ class Table:
         self._required, self._wanted = required, {*required, *optional}
         self._text, self._separator = "", ""
         self._sheet: Lines = ()
+        self._decimal_marks: dict[str, str | None] = {}
         try:
             if path.stat().st_size > MAX_BYTES:
                 raise UserError(f"{path}: over {MAX_BYTES // 10**6} MB, which is too large a table")
@@ -103,15 +104,16 @@ class Table:
                     raise row.error(column, "is empty; fill it in or delete the row")
             yield row
 
-    @cached_property
-    def decimal_mark(self) -> str | None:
-        """The mark that the table's unambiguous numbers use, which settles one such as 1,200."""
-        numbers = (readings(cell) for row in self._rows() for cell in row.cells.values())
-        marks = {mark for number in numbers if len(number) == 1 for mark in number}
-        if len(marks) == 1:
-            return marks.pop()
-        quoted_comma = re.search(r'"[+-]?\d+,\d{3}"', self._text)
-        return "." if self._separator == "," and not marks and not quoted_comma else None
+    def decimal_mark(self, column: str) -> str | None:
+        """The mark that a column's unambiguous numbers use, which settles one such as 1,200."""
+        if column not in self._decimal_marks:
+            cells = [row.cells.get(column, "") for row in self._rows()]
+            cells = [c.rstrip(ascii_letters + "/ ") for c in cells if not isinstance(c, Number)]
+            marks = {mark for found in map(readings, cells) if len(found) == 1 for mark in found}
+            if not marks and self._separator == "," and not any("," in cell for cell in cells):
+                marks = {"."}
+            self._decimal_marks[column] = marks.pop() if len(marks) == 1 else None
+        return self._decimal_marks[column]
 
     def _open_text(self) -> None:
         try:
