@@ -38,6 +38,12 @@ _CREDENTIAL = re.compile(
 """As cameras take one in the path or the query: /user=admin_password=x_channel=1, or ?pwd=x."""
 
 
+def _one_line(text: str) -> str:
+    if re.search(r"[\x00-\x1f\x7f]", text):
+        raise ValueError(f"{text!r} holds a line break or a control character; take it out")
+    return text
+
+
 class PartOfGeometry(Geometry):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -61,7 +67,7 @@ class IdlerSettings(PartOfGeometry):
     position_m: float | None = Field(
         default=None, ge=-MAX_POSITION_M, le=MAX_POSITION_M, description="Along the belt."
     )
-    asset: str | None = Field(
+    asset: Annotated[str, AfterValidator(_one_line)] | None = Field(
         default=None, max_length=200, description="The maintenance system's name for it."
     )
     renamed_from: Name | None = Field(default=None, description="Its former name on this conveyor.")
