@@ -1,12 +1,16 @@
 """Files and network streams as one-second windows, through PyAV."""
 
+import itertools
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
 
 from idlerwatch import RATE_HZ
+from idlerwatch.audio.completeness import Tally, wav_overruns
 from idlerwatch.core.errors import UserError
 from idlerwatch.dsp.types import Array
 
@@ -14,27 +18,58 @@ SUFFIXES = {
     *(".wav", ".w64", ".flac", ".aif", ".aiff", ".caf", ".mp3", ".ogg", ".oga", ".opus", ".wma"),
     *(".m4a", ".aac", ".amr", ".3gp", ".mp4", ".m4v", ".mov", ".mkv", ".mka", ".webm", ".avi"),
 }
-"""What is taken from a folder. A file that is named is opened whatever it is called."""
+"""In a folder, these count as recordings even when they cannot be opened."""
+LOWEST_RATE_HZ, HIGHEST_RATE_HZ = 1_000, 1_000_000
+"""No recorder works outside these. Resampling from a false rate would take gigabytes."""
+LIVE_PACKET_BYTES, BULK_PACKET_BYTES = 1 << 14, 1 << 18
+"""For WAV files. Small packets cost time, and large ones cost memory for each open file."""
+
+_LENIENT_TAGS = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 
 
-def cut_windows(frames: Iterable[av.AudioFrame]) -> Iterator[Array]:
-    """Resample decoded frames into (channels, RATE_HZ) float32 windows, dropping the remainder."""
+class IncompleteRecording(UserError):
+    """The file does not hold the sound that it should. All that it does hold has been read."""
+
+    def __init__(self, path: Path, problem: str) -> None:
+        super().__init__(path, problem)
+        self.path, self.problem = path, problem
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.problem}"
+
+
+def open_container(address: str, **how: Any) -> av.container.InputContainer:
+    """`av.open` for reading, whatever the encoding of the titles and comments inside."""
+    return av.open(address, "r", **how, **_LENIENT_TAGS)  # type: ignore[call-overload]
+
+
+def cut_windows(frames: Iterable[av.AudioFrame], length: int = RATE_HZ) -> Iterator[Array]:
+    """Resample decoded frames into (channels, length) float32 windows, dropping the remainder."""
     # Packed samples, because PyAV cannot address the planes of eight or more channels. One thread,
     # because a forked process hangs when it frees a resampler whose threads it did not inherit.
-    resampler = av.AudioResampler(format="flt", rate=RATE_HZ, frame_size=RATE_HZ, threads=1)
+    resampler = av.AudioResampler(format="flt", rate=RATE_HZ, frame_size=length, threads=1)
+    for frame in _resampled(frames, resampler):
+        if frame.samples == length:
+            yield np.ascontiguousarray(frame.to_ndarray().reshape(length, -1).T)
 
-    def whole(resampled: list[av.AudioFrame]) -> Iterator[Array]:
-        for frame in resampled:
-            if frame.samples == RATE_HZ:
-                yield np.ascontiguousarray(frame.to_ndarray().reshape(RATE_HZ, -1).T)
 
+def _resampled(
+    frames: Iterable[av.AudioFrame], resampler: av.AudioResampler
+) -> Iterator[av.AudioFrame]:
     for frame in frames:
+        if not LOWEST_RATE_HZ <= frame.sample_rate <= HIGHEST_RATE_HZ:
+            raise UserError(
+                f"it states a sample rate of {frame.sample_rate} Hz; only {LOWEST_RATE_HZ} to "
+                f"{HIGHEST_RATE_HZ} Hz can be right"
+            )
         frame.pts = None
-        yield from whole(resampler.resample(frame))
-    yield from whole(resampler.resample(None))
+        yield from resampler.resample(frame)
+    yield from resampler.resample(None)
 
 
-def open_recording(path: Path) -> av.container.InputContainer:
+def open_recording(
+    path: Path, packet_bytes: int = LIVE_PACKET_BYTES
+) -> av.container.InputContainer:
     """Open a local file that has a sound track."""
     if not path.is_file():
         raise UserError(f"{path}: {'not a file' if path.exists() else 'no such file'}")
@@ -43,9 +78,11 @@ def open_recording(path: Path) -> av.container.InputContainer:
     options = {"protocol_whitelist": "file"}  # a playlist must not reach the network
     if path.suffix.lower() == ".wav":
         options["max_probe_packets"] = "1"  # or FFmpeg spends 10 ms looking for hidden S/PDIF
-        options["max_size"] = "16384"  # bytes a packet: fewer cost time, and more cost memory
+        options["max_size"] = str(packet_bytes)
     try:
-        container = av.open(str(path.absolute()), metadata_errors="ignore", options=options)
+        if wav_overruns(path):
+            options["ignore_length"] = "1"
+        container = open_container(str(path.absolute()), options=options)
     except OSError as error:
         raise UserError(f"{path}: cannot be read ({error.strerror})") from error
     except av.FFmpegError as error:
@@ -62,26 +99,89 @@ def duration_s(path: Path) -> float | None:
         return container.duration / av.time_base if container.duration else None
 
 
+def decode_frames(
+    container: av.container.InputContainer, tally: Tally | None = None
+) -> Iterator[av.AudioFrame]:
+    """A file's sound, passing over bad packets. Joined recordings take the first one's format."""
+    first = None
+    for form, frames in itertools.groupby(_good_frames(container, tally or Tally()), _format_of):
+        first = first or form
+        if form == first:
+            yield from frames
+        else:
+            yield from _resampled(frames, av.AudioResampler(*first, threads=1))
+
+
+def _format_of(frame: av.AudioFrame) -> tuple[str, str, int]:
+    return frame.format.name, frame.layout.name, frame.sample_rate
+
+
+def _good_frames(container: av.container.InputContainer, tally: Tally) -> Iterator[av.AudioFrame]:
+    stream = container.streams.audio[0]
+    try:
+        for packet in container.demux(stream):
+            try:
+                frames = stream.decode(packet)
+            except av.FFmpegError:
+                tally.refused(packet)
+            else:
+                tally.decoded(packet, frames)
+                yield from frames
+    except av.FFmpegError:
+        tally.unreadable = True
+
+
 def read_windows(path: Path) -> Iterator[Array]:
-    """Stream a recording as (channels, RATE_HZ) windows in constant memory."""
-    seconds = 0
-    with open_recording(path) as container:
+    """Stream a recording as (channels, RATE_HZ) windows in constant memory.
+
+    After its last window, a file that breaks off, has lost some of its sound or is longer than
+    its header claims raises IncompleteRecording. Any other trouble is a UserError.
+    """
+    seconds, tally = 0, Tally()
+    with open_recording(path, BULK_PACKET_BYTES) as container:
         try:
-            for window in cut_windows(container.decode(audio=0)):
+            for window in cut_windows(decode_frames(container, tally)):
                 seconds += 1
                 yield window
-        except (av.FFmpegError, ValueError) as error:
-            raise UserError(f"{path}: the sound is damaged after {seconds} s") from error
+        except UserError as error:
+            raise UserError(f"{path}: {error}") from None
+        except (av.FFmpegError, ValueError):
+            tally.unreadable = True
+        problem = tally.problem(path, container)
     if not seconds:
-        raise UserError(f"{path}: too short; at least one second of sound is needed")
+        too_short = "too short; at least one second of sound is needed"
+        raise UserError(f"{path}: {problem or too_short}")
+    if problem:
+        raise IncompleteRecording(path, problem)
+
+
+def files_in(folder: Path) -> list[Path]:
+    """Every file under a folder, by name. Hidden files are editors' and phones' litter."""
+
+    def refuse(error: OSError) -> None:
+        raise UserError(f"{error.filename}: cannot be read ({error.strerror})")
+
+    files: list[Path] = []
+    visited = set()
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        if (real := os.path.realpath(parent)) in visited:  # a link may lead in a circle
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        files += [Path(parent, name) for name in names if not name.startswith(".")]
+    return sorted(files)
+
+
+def is_recording(path: Path) -> bool:
+    """By its name, or else by having a sound track."""
+    if path.suffix.lower() not in SUFFIXES:
+        try:
+            open_recording(path).close()
+        except UserError:
+            return False
+    return True
 
 
 def recordings_in(folder: Path) -> list[Path]:
-    """Every recording under a folder, by name. Hidden files are editors' and phones' litter."""
-    return sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in SUFFIXES
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-        and not path.is_dir()
-    )
+    return [path for path in files_in(folder) if is_recording(path)]

@@ -1,5 +1,6 @@
 """Writing sound."""
 
+import itertools
 from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
@@ -14,14 +15,17 @@ CODECS = {"wav": "pcm_s16le", "flac": "flac", "mp3": "libmp3lame"}
 
 
 def write_sound(target: Path | BinaryIO, blocks: Iterable[Array], kind: str = "wav") -> None:
-    """Write mono float blocks at RATE_HZ in one of the formats in `CODECS`."""
+    """Write float blocks at RATE_HZ, mono or (channels, samples), in a format of `CODECS`."""
     name = str(target.absolute()) if isinstance(target, Path) else target
+    rows = map(np.atleast_2d, blocks)
+    first = next(rows, np.zeros((1, 1)))
+    layout = "mono" if len(first) == 1 else f"{len(first)} channels"
     with av.open(name, "w", format=kind) as container:
-        stream = container.add_stream(CODECS[kind], rate=RATE_HZ, layout="mono")
+        stream = container.add_stream(CODECS[kind], rate=RATE_HZ, layout=layout)
         assert isinstance(stream, av.AudioStream)
-        for block in blocks:
-            samples = np.clip(block, -1, 1).astype(np.float32)[None]
-            frame = av.AudioFrame.from_ndarray(samples, format="flt", layout="mono")
+        for block in itertools.chain([first], rows):
+            samples = np.clip(block, -1, 1).astype(np.float32).T.reshape(1, -1)
+            frame = av.AudioFrame.from_ndarray(samples, format="flt", layout=layout)
             frame.sample_rate = RATE_HZ
             container.mux(stream.encode(frame))
         container.mux(stream.encode(None))

@@ -21,6 +21,7 @@ from idlerwatch.dsp.separation import separate
 from idlerwatch.recordings.analysis import Analysis, Analyzer
 from idlerwatch.recordings.batch import Outcome, analyze_many, analyze_one, expand
 
+NAMED_FILES = 10
 PIPE_WIDTH = 10_000
 """Nothing is wrapped for a pipe, so that each result stays on one line."""
 
@@ -40,7 +41,11 @@ class Results:
         )
 
     def gather(self, analyzer: Analyzer, paths: list[Path]) -> Iterator[Analysis]:
-        files, errors = expand(paths)
+        files, others, errors = expand(paths)
+        if others:
+            names = ", ".join(str(path) for path in others[:NAMED_FILES])
+            more = f" and {len(others) - NAMED_FILES} more" if len(others) > NAMED_FILES else ""
+            print(f"Passed over, as not sound: {names}{more}", file=sys.stderr)
         for error in errors:
             self._fail(error)
         if len(files) > 1 and not self._windows:

@@ -5,8 +5,9 @@ import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
-from idlerwatch.audio.decode import recordings_in
+from idlerwatch.audio.decode import files_in, is_recording
 from idlerwatch.core.errors import UserError
 from idlerwatch.core.messages import Verdict
 from idlerwatch.recordings.analysis import Analysis, Analyzer
@@ -17,12 +18,29 @@ _inherited: list[Analyzer] = []
 """Workers get the analyzer by forking, since a loaded model cannot be pickled."""
 
 
-def expand(paths: list[Path]) -> tuple[list[Path], list[UserError]]:
-    """The files named and the recordings in the folders named, and the folders that hold none."""
-    found = [recordings_in(path) if path.is_dir() else [path] for path in paths]
-    empty = [path for path, files in zip(paths, found, strict=True) if not files]
-    errors = [UserError(f"{path}: there are no recordings in this folder") for path in empty]
-    return [file for files in found for file in files], errors
+class Listing(NamedTuple):
+    recordings: list[Path]
+    others: list[Path]
+    """Files in the folders that hold no sound."""
+    errors: list[UserError]
+
+
+def expand(paths: list[Path]) -> Listing:
+    """The files named, and the recordings in the folders named."""
+    listing = Listing([], [], [])
+    for path in paths:
+        if not path.is_dir():
+            listing.recordings.append(path)
+            continue
+        before = len(listing.recordings)
+        try:
+            for file in files_in(path):
+                (listing.recordings if is_recording(file) else listing.others).append(file)
+            if len(listing.recordings) == before:
+                raise UserError(f"{path}: there are no recordings in this folder")
+        except UserError as error:
+            listing.errors.append(error)
+    return listing
 
 
 def analyze_one(

@@ -8,7 +8,7 @@ from scipy.special import iv
 from idlerwatch import RATE_HZ
 from idlerwatch.diagnosis.geometry import PAPER_IDLER, Part
 from idlerwatch.dsp.types import Array
-from idlerwatch.simulation.acoustics import CONTROL_HZ
+from idlerwatch.simulation.acoustics import CONTROL_HZ, log_uniform
 from idlerwatch.simulation.defects import SLIP
 
 DEPTHS = (0.03, 0.24)
@@ -32,7 +32,7 @@ class BearingLines:
         usual = PAPER_IDLER.part_orders()
         orders = [(usual | design)[part] for design, part in zip(designs, parts, strict=True)]
         self.orders = orders * (1 - rng.uniform(0, SLIP / 2, count))
-        self.depths = np.exp(rng.uniform(*np.log(DEPTHS), count))
+        self.depths = np.array([log_uniform(rng, *DEPTHS) for _ in designs])
         self._cycles = rng.random(count)
 
     def second(self, turns: Array, progress: Array) -> Array:

@@ -228,7 +228,7 @@ class _Blows:
         sounds = self._ringing_on
         to_go_m = (frames_m - self._travel_m) % self._splices_apart_m
         self._travel_m += travel_m
-        for frame in np.flatnonzero(to_go_m < travel_m):
+        for frame in np.flatnonzero(to_go_m < travel_m).tolist():
             time_s = np.interp(to_go_m[frame] / travel_m, progress, CONTROL_TIMES_S)
             for edge_s in (0, 0.04):  # its leading and trailing edges
                 size = speed * self._splice_sizes[frame] * rng.uniform(0.7, 1.3)
@@ -236,7 +236,7 @@ class _Blows:
         stretches = len(frames_m) * (frames_m[1] - frames_m[0]) / MICROPHONE_SPACING_M
         count = rng.poisson(self._site.rocks_per_s * stretches * (0.2 + load) * speed)
         for size in draw_rock_sizes(rng, count):
-            sounds += self._heard(self._rock, rng.integers(len(frames_m)), rng.random(), size)
+            sounds += self._heard(self._rock, int(rng.integers(len(frames_m))), rng.random(), size)
 
         self._ringing_on = []
         for microphone, start, sound in sounds:
