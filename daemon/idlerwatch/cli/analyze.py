@@ -1,11 +1,13 @@
-"""The `analyze` command."""
+"""The `analyze` and `replay` commands."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from idlerwatch.cli import geometry as options
+from idlerwatch.cli.service import DEFAULT_CONFIG, ConfigFile
 from idlerwatch.core.errors import UserError
 
 commands = typer.Typer()
@@ -17,6 +19,7 @@ def analyze(
     bearing: options.Bearing = None,
     belt_speed: options.BeltSpeed = None,
     roller_diameter: options.RollerDiameter = None,
+    roller: options.Rollers = None,
     rpm: options.Rpm = None,
     orders: options.Orders = None,
     frequency: options.Frequency = None,
@@ -33,7 +36,9 @@ def analyze(
     ] = None,
 ) -> None:
     """Diagnose recordings, as the daemon would diagnose a microphone."""
-    geometry = options.parse_geometry(bearing, belt_speed, roller_diameter, rpm, orders, frequency)
+    geometry = options.parse_geometry(
+        bearing, belt_speed, roller_diameter, rpm, orders, frequency, roller
+    )
     if report and report.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"--report: {report} must end in .html, lest it overwrite a recording")
     if report and not report.parent.is_dir():
@@ -45,7 +50,7 @@ def analyze(
     from idlerwatch.service import heap
 
     heap.tune()
-    baselines, errors = expand(baseline or [])
+    baselines, _, errors = expand(baseline or [])
     if errors:
         raise errors[0]
     results = Results(as_json=as_json, windows=windows, components=separate)
@@ -59,4 +64,26 @@ def analyze(
             pass
     results.print_table()
     if results.failures:
+        raise typer.Exit(1)
+
+
+@commands.command()
+def replay(
+    config: ConfigFile = DEFAULT_CONFIG,
+    speed_log: Annotated[
+        Path | None, typer.Option(help="In place of the PLC: a CSV of second, conveyor and speed.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="One JSON line each.")] = False,
+    windows: Annotated[bool, typer.Option("--windows", help="Every second's verdicts.")] = False,
+) -> None:
+    """Play a site's recordings through the daemon's diagnosis, and print the events."""
+    from idlerwatch.cli.replay import json_line, load_replay, text_line
+    from idlerwatch.service import heap
+
+    heap.tune()
+    playing = load_replay(config, speed_log)
+    sys.stdout.writelines(playing.text(json_line if as_json else text_line, windows=windows))
+    for problem in playing.problems:
+        print(f"idlerwatch: {problem}", file=sys.stderr)
+    if playing.problems:
         raise typer.Exit(1)

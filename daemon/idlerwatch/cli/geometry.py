@@ -12,6 +12,10 @@ if TYPE_CHECKING:
 Bearing = Annotated[str | None, typer.Option("--bearing", help="Designation, such as 6204.")]
 BeltSpeed = Annotated[float | None, typer.Option("--belt-speed", help="In m/s.")]
 RollerDiameter = Annotated[float | None, typer.Option("--roller-diameter", help="In mm.")]
+Rollers = Annotated[
+    list[str] | None,
+    typer.Option("--roller", help="One type of roller, such as wing:152:6308. Repeatable."),
+]
 Rpm = Annotated[float | None, typer.Option("--rpm", help="In place of speed and diameter.")]
 Orders = Annotated[
     str | None,
@@ -27,16 +31,23 @@ def parse_geometry(
     rpm: float | None,
     orders: str | None,
     frequency: float | None = None,
+    rollers: list[str] | None = None,
 ) -> "Geometry":
     from pydantic import ValidationError
 
     from idlerwatch.core.settings import first_problem
     from idlerwatch.diagnosis.geometry import Geometry
+    from idlerwatch.diagnosis.notation import parse_rollers
 
     pairs = [item.partition("=") for item in (orders or "").lower().split(",") if item.strip()]
     if not all(equals for _, equals, _ in pairs):
         raise UserError("--orders: write it as outer_race=3.585,inner_race=5.415")
+    try:
+        types = [roller for text in rollers or () for roller in parse_rollers(text)]
+    except ValueError as error:
+        raise UserError(f"--roller: {error}") from None
     given = {
+        "rollers": ("--roller", types or None),
         "bearing": ("--bearing", bearing),
         "belt_speed_m_s": ("--belt-speed", belt_speed),
         "roller_diameter_mm": ("--roller-diameter", roller_diameter),
@@ -48,5 +59,6 @@ def parse_geometry(
         return Geometry.model_validate({key: value for key, (_, value) in given.items()})
     except ValidationError as error:
         where, problem = first_problem(error)
-        option = " ".join([given[str(where[0])][0], *map(str, where[1:2])]) + ": " if where else ""
+        keys = [key for key in where[1:] if isinstance(key, str)]
+        option = " ".join([given[str(where[0])][0], *keys[:1]]) + ": " if where else ""
         raise UserError(option + problem) from error

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import numpy as np
+
 from idlerwatch import RATE_HZ
 from idlerwatch.audio.sources import to_int16
 from idlerwatch.dsp.types import Array
@@ -14,14 +16,21 @@ from idlerwatch.dsp.types import Array
 PIECES = 10
 """Each second is sent in this many pieces."""
 ENDLESS = 0xFFFFFFFF
-WAV_HEADER = struct.pack(
-    "<4sI8sIHHIIHH4sI", b"RIFF", ENDLESS, b"WAVEfmt ", 16, 1, 1, RATE_HZ, 2 * RATE_HZ, 2, 16,
-    b"data", ENDLESS,
-)  # fmt: skip
+
+
+def wav_header(channels: int) -> bytes:
+    block = 2 * channels
+    return struct.pack(
+        "<4sI8sIHHIIHH4sI", b"RIFF", ENDLESS, b"WAVEfmt ", 16, 1, channels, RATE_HZ,
+        block * RATE_HZ, block, 16, b"data", ENDLESS,
+    )  # fmt: skip
 
 
 class SoundServer(ThreadingHTTPServer):
-    """Serves /NAME as mono WAV in real time, from the seconds that `sounds[NAME]()` yields."""
+    """Serves /NAME as WAV in real time, from the seconds that `sounds[NAME]()` yields.
+
+    A second is (RATE_HZ,) or (channels, RATE_HZ).
+    """
 
     request_queue_size = 256
 
@@ -48,10 +57,11 @@ class _Handler(BaseHTTPRequestHandler):
         with suppress(ConnectionError):
             self.send_response(200)
             self.end_headers()
-            self.wfile.write(WAV_HEADER)
             due_s = time.monotonic()
-            for second in sound():
-                for piece in to_int16(second).reshape(PIECES, -1):
+            for index, second in enumerate(map(np.atleast_2d, sound())):
+                if index == 0:
+                    self.wfile.write(wav_header(len(second)))
+                for piece in to_int16(second).T.reshape(PIECES, -1):
                     due_s += 1 / PIECES
                     if self.server.closing.wait(due_s - time.monotonic()):
                         return
