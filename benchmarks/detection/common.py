@@ -1,6 +1,8 @@
 """Seeds, real noise and plumbing that the detection benchmarks share."""
 
+import argparse
 import itertools
+import os
 import zlib
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -12,6 +14,7 @@ import numpy as np
 from idlerwatch.audio.decode import read_windows, recordings_in
 from idlerwatch.diagnosis.classifier import Classifier
 from idlerwatch.diagnosis.geometry import Geometry
+from idlerwatch.service import heap
 
 
 @dataclass(frozen=True)
@@ -22,14 +25,21 @@ class Run:
     """Settings are chosen on the tuning seeds and noise files, and reported on the others."""
     scale: float
     workers: int
+    verbose: bool = False
 
     def seeds(self, count, block):
         first = (0 if self.tuning else 1_000_000) + 10_000 * block
         return range(first, first + max(1, round(count * self.scale)))
 
     def map(self, function, jobs):
+        if self.workers == 1:
+            return list(itertools.starmap(function, jobs))
         with ProcessPoolExecutor(self.workers) as pool:
             return list(pool.map(function, *zip(*jobs, strict=True)))
+
+    def note(self, *words):
+        if self.verbose:
+            print(*words, flush=True)
 
     @cached_property
     def noise_files(self):
@@ -53,6 +63,25 @@ class Run:
             yield from np.roll(windows, rng.integers(windows.size))
 
 
+def parser_for(description):
+    """The options that every detection benchmark takes."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data", type=Path, help="the folder of public recordings")
+    parser.add_argument("--figures", type=Path, default=Path("docs"))
+    parser.add_argument("--tuning", action="store_true", help="use the tuning seeds and noise")
+    parser.add_argument("--scale", type=float, default=1, help="share of the runs to make")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="processes to use")
+    parser.add_argument("--verbose", action="store_true", help="print a line for each scene")
+    return parser
+
+
+def start(options):
+    heap.tune()
+    return Run(
+        options.data, options.figures, options.tuning, options.scale, options.jobs, options.verbose
+    )
+
+
 @cache
 def _unit_noise(path):
     windows = np.array([window[0] for window in read_windows(path)])
@@ -72,6 +101,12 @@ def random_idler(rng):
     ][rng.integers(8)]  # fmt: skip
     speed = diameter_mm / 89 * rng.uniform(1.3, 3.0)
     return Geometry(bearing=bearing, roller_diameter_mm=diameter_mm, belt_speed_m_s=speed)
+
+
+def share(results):
+    """Such as "19 of 20 (95%)"."""
+    results = list(results)
+    return f"{sum(results)} of {len(results)} ({sum(results) / max(len(results), 1):.0%})"
 
 
 def table(headings, rows):
