@@ -44,9 +44,11 @@ class Mosquitto:
     """`config` replaces the lines after the listener's.
 
     With `persistent`, retained messages and a persistent Subscriber's queue survive `kill`.
+    `rules` is the text of an ACL file. mosquitto 2.0.11 hangs up on each message that it refuses
+    when its queues are unlimited, as they are here unless `config` sets max_queued_messages.
     """
 
-    def __init__(self, config="allow_anonymous true", persistent=False):
+    def __init__(self, config="allow_anonymous true", persistent=False, rules=None):
         self.port = free_port()
         self.url = f"mqtt://127.0.0.1:{self.port}"
         self.folder = Path(tempfile.mkdtemp(prefix="mosquitto-"))
@@ -55,6 +57,9 @@ class Mosquitto:
         if persistent:
             lines += ["persistence true", f"persistence_location {self.folder}/"]
             lines += ["autosave_on_changes true", "autosave_interval 1"]
+        if rules is not None:
+            (self.folder / "acl").write_text(rules)
+            lines += [f"acl_file {self.folder}/acl"]
         lines += ["set_tcp_nodelay true", f"listener {self.port} 127.0.0.1", config, ""]
         (self.folder / "mosquitto.conf").write_text("\n".join(lines))
 
@@ -87,6 +92,18 @@ class Mosquitto:
     def restart(self):
         self.kill()
         self.start()
+
+    def allow(self, rules):
+        """Replace the access rules of a broker that was given `rules`, while it runs."""
+        (self.folder / "acl").write_text(rules)
+        self.process.send_signal(signal.SIGHUP)
+
+    def retained(self, login=None):
+        """What a new subscriber is given, by topic."""
+        with Subscriber(self, login=login) as late:
+            late.publish("marker", b"")
+            late.wait_for("marker")
+            return {m.topic: m for m in late.messages if m.retained}
 
     def stall(self):
         """Freeze the broker with its sockets open, which is how a dead network looks."""

@@ -68,8 +68,8 @@ class Said:
 class Host(Subscriber):
     """Watches the node pit/pc1, and audits all that it heard when it is closed."""
 
-    def __init__(self, broker, reader):
-        super().__init__(broker, "spBv1.0/pit/+/pc1/#")
+    def __init__(self, broker, reader, login=None):
+        super().__init__(broker, "spBv1.0/pit/+/pc1/#", login=login)
         self._reader, self._said = reader, []
 
     def __exit__(self, failure, *_):
@@ -81,9 +81,10 @@ class Host(Subscriber):
         for message in self.messages[len(self._said) :]:
             _, _, verb, _, *device = message.topic.split("/")
             assert len(device) == verb.startswith("D")  # [topics-*-topic]
-            payload = {} if verb == "NCMD" else self._reader.decode(message.payload)
+            payload = {} if verb.endswith("CMD") else self._reader.decode(message.payload)
             self._said.append(Said(verb, "".join(device), payload, message.qos, message.time))
-        return [said for said in self._said if kind in (None, said.kind) and said.kind != "NCMD"]
+        by_node = [said for said in self._said if not said.kind.endswith("CMD")]
+        return [said for said in by_node if kind in (None, said.kind)]
 
     def hear(self, kind, number=1):
         """The `number`th message of a kind."""
@@ -139,8 +140,10 @@ def audit_metrics(said):
     for metric in said.metrics.values():
         assert metric["timestamp"]  # [payloads-name-birth-data-requirement]
         assert "alias" not in metric  # [operational-behavior-data-commands-rebirth-name-aliases]
-        # [payloads-metric-datatype-req] [payloads-metric-datatype-value]
-        assert isinstance(metric["value"], PYTHON_TYPES[metric["type"]] | None)
+        # [payloads-metric-datatype-req] [payloads-metric-datatype-not-req]
+        assert metric["typed"] != said.kind.endswith("DATA")
+        if metric["value"] is not None:  # [payloads-metric-datatype-value]
+            assert isinstance(metric["value"], PYTHON_TYPES[metric["type"]])
         quality = metric["properties"]["Quality"]
         assert quality["type"] == "Int32"  # [payloads-propertyset-quality-value-type]
         assert quality["value"] in (0, 192, 500)  # [payloads-propertyset-quality-value-value]
@@ -150,7 +153,8 @@ def audit_metrics(said):
 
 def audit_data(said, known):
     for name, metric in said.metrics.items():
-        assert metric["type"] == known[name]["type"]  # [operational-behavior-data-publish-*birth]
+        # [operational-behavior-data-publish-*birth]
+        assert metric["value"] is None or metric["type"] == known[name]["type"]
         if not said.historical:  # [operational-behavior-data-publish-*birth-change]
             assert any(metric[key] != known[name][key] for key in ("value", "properties"))
-            known[name] = metric
+            known[name] = metric | {"type": known[name]["type"]}

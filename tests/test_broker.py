@@ -8,12 +8,20 @@ from pydantic import ValidationError
 
 from idlerwatch.core.errors import UserError
 from idlerwatch.core.settings import check_name, first_problem
-from idlerwatch.outputs.mqtt import MqttOutput, MqttSettings, try_broker
-from mosquitto import Mosquitto, free_port, wait_until
+from idlerwatch.outputs.broker import MqttSettings
+from idlerwatch.outputs.connection import LinkError
+from idlerwatch.outputs.link import visit
+from idlerwatch.outputs.mqtt import MqttOutput
+from mosquitto import Mosquitto, wait_until
 from scada import Authority
 
 SECRET = "s3cret/with @#"
 QUOTED = "s3cret%2Fwith%20%40%23"
+
+
+def log_in(settings):
+    with visit(settings, settings.addresses[0]):
+        pass
 
 
 @pytest.mark.parametrize(
@@ -44,6 +52,12 @@ def test_addresses_are_shown_without_secrets(url, address):
         ({"url": "mqtts://a", "key_file": "a.key"}, "needs cert_file"),
         ({"url": "mqtt://a", "password_file": "p"}, "needs a username"),
         ({"url": "mqtt://me:s3cret@a", "password_file": "p"}, "give one of"),
+        ({"url": "mqtt://me:s3cret@a"}, "adding allow_plaintext = true"),
+        ({"url": "mqtt://192.0.2.1", "username": "me", "password_file": "p"}, "use mqtts://"),
+        (
+            {"url": ["mqtt://localhost", "mqtt://b"], "username": "me", "password_credential": "p"},
+            "mqtt://b",
+        ),
     ],
 )
 def test_bad_settings_name_the_cause_and_no_secret(table, cause):
@@ -52,6 +66,19 @@ def test_bad_settings_name_the_cause_and_no_secret(table, cause):
     _, problem = first_problem(raised.value)
     assert cause in problem
     assert "s3cret" not in problem
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        {"url": "mqtt://me:s3cret@LocalHost"},
+        {"url": "mqtt://me:s3cret@127.0.0.2"},
+        {"url": "mqtts://me:s3cret@broker"},
+        {"url": "mqtt://me:s3cret@broker", "allow_plaintext": True},
+    ],
+)
+def test_a_password_is_allowed_on_loopback_under_tls_or_by_consent(table):
+    assert MqttSettings(**table).addresses[0].password == "s3cret"
 
 
 @pytest.mark.parametrize("name", ["", "a/b", "a+", "#", "a\0", "a\nb", " a", "a\ufffe", "x" * 65])
@@ -73,7 +100,7 @@ def guarded(tmp_path_factory):
 def test_password_from_a_file_as_editors_save_it(guarded, tmp_path, text):
     (tmp_path / "password").write_bytes(text.format(SECRET).encode())
     before = guarded.log().count("u'pc1'")
-    try_broker(MqttSettings(url=guarded.url, username="pc1", password_file=tmp_path / "password"))
+    log_in(MqttSettings(url=guarded.url, username="pc1", password_file=tmp_path / "password"))
     assert guarded.log().count("u'pc1'") == before + 1
 
 
@@ -81,15 +108,15 @@ def test_password_from_a_systemd_credential(guarded, tmp_path, monkeypatch):
     settings = MqttSettings(url=guarded.url, username="pc1", password_credential="mqtt")
     monkeypatch.setenv("CREDENTIALS_DIRECTORY", str(tmp_path))
     with pytest.raises(UserError, match=r"cannot read the password.*LoadCredential=mqtt"):
-        try_broker(settings)
+        log_in(settings)
     (tmp_path / "mqtt").write_text(SECRET)
-    try_broker(settings)
+    log_in(settings)
 
 
 def test_password_in_the_url_works_and_is_never_shown(guarded):
-    try_broker(MqttSettings(url=f"mqtt://pc1:{QUOTED}@127.0.0.1:{guarded.port}"))
-    with pytest.raises(UserError, match="check username and password") as raised:
-        try_broker(MqttSettings(url=f"mqtt://pc1:s3cret@127.0.0.1:{guarded.port}"))
+    log_in(MqttSettings(url=f"mqtt://pc1:{QUOTED}@127.0.0.1:{guarded.port}"))
+    with pytest.raises(LinkError, match="check username and password") as raised:
+        log_in(MqttSettings(url=f"mqtt://pc1:s3cret@127.0.0.1:{guarded.port}"))
     assert "s3cret" not in str(raised.value)
 
 
@@ -107,12 +134,6 @@ def test_a_corrected_password_is_taken_up_without_a_restart(guarded, tmp_path, c
     assert "s3cret" not in caplog.text
 
 
-def test_check_names_each_broker_that_is_down(guarded):
-    up, down = f"mqtt://pc1:{QUOTED}@127.0.0.1:{guarded.port}", f"mqtt://127.0.0.1:{free_port()}"
-    with pytest.raises(UserError, match=f"^{down}: cannot connect .Connection refused.[^:]*$"):
-        try_broker(MqttSettings(url=[up, down]))
-
-
 def tls_broker(authority, clients=False, **certificate):
     cert, key = authority.issue("broker", **certificate)
     return Mosquitto(
@@ -122,7 +143,7 @@ def tls_broker(authority, clients=False, **certificate):
 
 
 def try_tls(broker, **files):
-    try_broker(MqttSettings(url=f"mqtts://127.0.0.1:{broker.port}", **files))
+    log_in(MqttSettings(url=f"mqtts://127.0.0.1:{broker.port}", **files))
 
 
 def test_only_a_broker_signed_by_our_authority_is_trusted(tmp_path):
@@ -130,12 +151,12 @@ def test_only_a_broker_signed_by_our_authority_is_trusted(tmp_path):
     with tls_broker(ours) as broker:
         try_tls(broker, ca_file=ours.file)
         for ca_file in (other.file, None):
-            with pytest.raises(UserError, match="certificate is not trusted"):
+            with pytest.raises(LinkError, match="certificate is not trusted"):
                 try_tls(broker, ca_file=ca_file)
         with pytest.raises(UserError, match=r"cannot use ca_file .*missing"):
             try_tls(broker, ca_file=tmp_path / "missing")
-        with pytest.raises(UserError, match="require TLS"):
-            try_broker(MqttSettings(url=broker.url))
+        with pytest.raises(LinkError, match="require TLS"):
+            log_in(MqttSettings(url=broker.url))
 
 
 @pytest.mark.parametrize(
@@ -144,7 +165,7 @@ def test_only_a_broker_signed_by_our_authority_is_trusted(tmp_path):
 )
 def test_a_certificate_for_another_host_or_time_is_refused(tmp_path, certificate, cause):
     authority = Authority(tmp_path)
-    with tls_broker(authority, **certificate) as broker, pytest.raises(UserError, match=cause):
+    with tls_broker(authority, **certificate) as broker, pytest.raises(LinkError, match=cause):
         try_tls(broker, ca_file=authority.file)
 
 
@@ -157,7 +178,7 @@ def test_client_certificates(tmp_path):
     subprocess.run(lock, check=True)
     with tls_broker(authority, clients=True) as broker:
         try_tls(broker, ca_file=authority.file, cert_file=cert, key_file=key)
-        with pytest.raises(UserError, match="client certificate"):
+        with pytest.raises(LinkError, match="client certificate"):
             try_tls(broker, ca_file=authority.file)
         with pytest.raises(UserError, match="cannot use cert_file"):
             try_tls(broker, ca_file=authority.file, cert_file=cert, key_file=wrong_key)

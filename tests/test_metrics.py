@@ -3,8 +3,9 @@ from pathlib import Path
 from prometheus_client.parser import text_string_to_metric_families
 
 from idlerwatch.core.messages import BaselineOpinion
+from idlerwatch.outputs.broker import MqttSettings
 from idlerwatch.outputs.metrics import Metrics
-from idlerwatch.outputs.mqtt import MqttOutput, MqttSettings
+from idlerwatch.outputs.mqtt import MqttOutput
 from scada import HELD, change, verdict
 
 
@@ -25,18 +26,28 @@ def test_an_idler_with_a_held_alarm():
     metrics = Metrics()
     metrics.publish(verdict(baseline=BaselineOpinion(score=2.5, deviates=False)), None)
     assert values(metrics, conveyor="cv01", idler="042")["baseline_score"] == 2.5
-    change(metrics, **HELD)
+    change(metrics, **HELD, roller="wing", position_m=43.5, asset="A-1", plc="stale")
     metrics.dropped("cv01", "042", 3)
     idler = values(metrics, conveyor="cv01", idler="042")
     assert idler.pop("verdict_age_seconds") >= 0
     assert idler == {
         "alarm": 1,
+        "watch": 0,
+        "not_judged": 1,
+        "fault_code": 1,
+        "position_meters": 43.5,
+        "findings": 0,
+        "sensor_ne107": 1,
+        "learning": 0,
+        "plc_trouble": 1,
         "severity": 70,
         "sensor_ok": 0,
         "windows_total": 2,
         "events_total": 1,
         "dropped_windows_total": 3,
     }
+    texts = {"asset": "A-1", "fault": "outer_race", "roller": "wing", "trend": ""}
+    assert values(metrics, conveyor="cv01", idler="042", **texts) == {"idler_info": 1}
     for condition, value in [("unknown", 1), ("ok", 0), ("alarm", 0)]:
         labels = {"conveyor": "cv01", "idler": "042", "condition": condition}
         assert values(metrics, **labels) == {"condition": value}

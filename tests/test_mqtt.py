@@ -5,7 +5,6 @@ import itertools
 import json
 import logging
 import random
-import signal
 import subprocess
 import sys
 import textwrap
@@ -18,8 +17,11 @@ import jsonschema
 import pytest
 
 from full_disk import full_disk
-from idlerwatch.outputs import mqtt, refusals
-from idlerwatch.outputs.mqtt import MqttOutput, MqttSettings
+from idlerwatch.core.messages import Finding
+from idlerwatch.outputs import access, events
+from idlerwatch.outputs.broker import MqttSettings
+from idlerwatch.outputs.mqtt import MqttOutput
+from idlerwatch.outputs.topics import NodeInfo
 from mosquitto import Mosquitto, Subscriber, free_port, wait_until
 from scada import ALARM, HELD, change, verdict
 
@@ -44,9 +46,11 @@ def seen(broker):
 def start(tmp_path):
     with contextlib.ExitStack() as stack:
 
-        def start(url, node="pc1", subscriptions=None, wait=True, **settings):
+        def start(url, node="pc1", site="pit", idlers=None, wait=True, **settings):
             settings = MqttSettings(url=url, **settings)
-            output = MqttOutput(settings, "pit", node, tmp_path / node, subscriptions)
+            output = MqttOutput(settings, site, node, tmp_path / node)
+            if idlers:
+                output.watch([("cv01", idler) for idler in idlers])
             stack.callback(output.close)
             output.start()
             wait_until(lambda: output.connected or not wait)
@@ -60,13 +64,6 @@ def ids(seen, topic="idlerwatch/+/+/+/event"):
     return [key for key, _ in itertools.groupby(m.json["id"] for m in seen.on(topic))]
 
 
-def retained(broker):
-    with Subscriber(broker) as late:
-        late.publish("marker", b"")
-        late.wait_for("marker")
-        return {m.topic: m for m in late.messages if m.retained}
-
-
 @pytest.mark.parametrize("protocol", ["auto", "3.1.1"])
 def test_topics_have_their_delivery_and_match_the_published_schemas(broker, seen, start, protocol):
     event = change(start(broker.url, protocol=protocol), **ALARM)
@@ -75,7 +72,7 @@ def test_topics_have_their_delivery_and_match_the_published_schemas(broker, seen
         assert (message.qos, message.json["fault"]) == (qos, "outer_race")
         jsonschema.validate(message.json, json.loads((SCHEMAS / f"{schema}.json").read_text()))
     assert seen.wait_for(EVENT).json["id"] == event.id
-    kept = retained(broker)
+    kept = broker.retained()
     assert set(kept) == {STATE, STATUS}
     assert (kept[STATUS].payload, kept[STATUS].qos) == (b"online", 1)
 
@@ -103,7 +100,7 @@ def test_a_dead_node_leaves_its_alarm_on_the_broker_but_not_its_ok(broker, seen,
     assert (state["node"], state["stale_after_s"]) == ("pc1", 3)
     seen.wait_for("+/+/+/good/state")
     output.close()
-    wait_until(lambda: time.sleep(0.3) or set(retained(broker)) == {STATE, STATUS})
+    wait_until(lambda: time.sleep(0.3) or set(broker.retained()) == {STATE, STATUS})
     assert [m.payload for m in seen.on(STATUS)] == [b"online", b"offline"]
 
 
@@ -158,7 +155,8 @@ def test_fails_over_to_the_next_broker_with_state_and_events(broker, seen, start
 NODE = """
     import itertools, sys, time
     from pathlib import Path
-    from idlerwatch.outputs.mqtt import MqttOutput, MqttSettings
+    from idlerwatch.outputs.broker import MqttSettings
+    from idlerwatch.outputs.mqtt import MqttOutput
     from scada import change
 
     output = MqttOutput(MqttSettings(url=sys.argv[1]), "pit", "pc1", Path(sys.argv[2]))
@@ -200,37 +198,16 @@ def test_a_clock_step_neither_delays_nor_reorders(broker, seen, start):
     seen.wait_for(STATE, lambda m: m.json["condition"] == "alarm")
 
 
-@pytest.mark.parametrize("protocol", ["5", "3.1.1"])
-def test_garbage_huge_messages_and_a_failing_handler_stop_nothing(
-    broker, seen, start, protocol, caplog
-):
-    speeds = []
-    seen.publish("plc/speed", b"9" * 3_000_000, retain=True)
-    handlers = {"plc/+": lambda payload: speeds.append(float(payload))}
-    output = start(broker.url, subscriptions=handlers, protocol=protocol)
-    seen.wait_for(STATUS)
-    for payload in (b"\xff\x00", b"", b"fast", b"9" * 100_000, b"1.6"):
-        seen.publish("plc/speed", payload)
-    assert wait_until(lambda: speeds) == [1.6]
-    event = change(output, **ALARM)
-    assert seen.wait_for(EVENT).json["id"] == event.id
-    assert output.status()["connections"] == 1
-    assert caplog.text.count("ignored a message on plc/+") == 1
-
-
-def test_subscriptions_return_with_the_broker_and_retries_are_logged_once(broker, start, caplog):
+def test_retries_are_logged_once_and_the_problem_ends_with_the_outage(broker, start, caplog):
     caplog.set_level(logging.INFO)
-    heard = []
-    output = start(broker.url, subscriptions={"plc/running": heard.append})
+    output = start(broker.url)
     broker.kill()
-    wait_until(lambda: "cannot connect" in caplog.text)
+    wait_until(lambda: "cannot connect" in str(output.problems()))
     time.sleep(0.8)
     broker.start()
-    with Subscriber(broker) as plc:
-        plc.publish("plc/running", b"1", retain=True)
-        assert wait_until(lambda: heard) == [b"1"]
+    wait_until(lambda: output.connected)
     assert caplog.text.count("cannot connect") == 1
-    assert output.status()["error"] is None
+    assert (output.status()["error"], output.problems()) == (None, [])
 
 
 def test_a_damaged_outbox_is_set_aside_and_the_alarm_goes_out(broker, seen, start, tmp_path):
@@ -262,25 +239,185 @@ def test_the_alarm_goes_out_when_nothing_can_be_written(broker, seen, start, tmp
     assert output.status()["disk_error"]
 
 
-def test_a_refused_event_holds_up_no_other_idler_and_goes_once_allowed(
-    start, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(refusals, "PARDON_S", 1)
-    monkeypatch.setattr(mqtt, "RESCAN_S", 0.2)
-    (tmp_path / "acl").write_text(f"topic idlerwatch/pit/cv01/042/#\ntopic {STATUS}\n")
-    config = f"allow_anonymous true\nacl_file {tmp_path}/acl"
-    with Mosquitto(config) as broker, Subscriber(broker) as seen:
-        output = start(broker.url, windows=False)
+ONE_IDLER = f"topic idlerwatch/pit/cv01/042/#\ntopic {STATUS}\ntopic marker\n"
+LENIENT = "allow_anonymous true\nmax_queued_messages 1000"
+
+
+@pytest.fixture
+def quick_retries(monkeypatch):
+    monkeypatch.setattr(access, "RETRY_REFUSED_S", 0.2)
+    monkeypatch.setattr(events, "RESCAN_S", 0.1)
+
+
+def keep_publishing(output, idlers, until):
+    def publish():
+        for idler in idlers:
+            output.publish(verdict(idler, **ALARM), None)
+        time.sleep(0.02)
+        return until()
+
+    return wait_until(publish)
+
+
+@pytest.mark.usefixtures("quick_retries")
+@pytest.mark.parametrize(("config", "connections"), [(LENIENT, 1), ("allow_anonymous true", 2)])
+def test_a_refused_idler_is_named_harms_no_other_and_goes_once_allowed(start, config, connections):
+    with Mosquitto(config, rules=ONE_IDLER) as broker, Subscriber(broker) as seen:
+        output = start(broker.url, heartbeat_s=1)
+        output.describe(NodeInfo(node="pc1"))
         refused = [change(output, "forbidden", **ALARM).id for _ in range(3)]
         event = change(output, **ALARM)
-        assert seen.wait_for(EVENT).json["id"] == event.id
-        assert seen.wait_for(STATE).json["condition"] == "alarm"
-        wait_until(lambda: output.status()["queued"] == 3)
-        wait_until(lambda: "refuses idlerwatch/pit/cv01/forbidden/" in str(output.status()))
-        (tmp_path / "acl").write_text("topic #\n")
-        broker.process.send_signal(signal.SIGHUP)
+        keep_publishing(
+            output, ["forbidden", "042"], lambda: broker.log().count("Denied PUBLISH") > 12
+        )
+        assert ids(seen) == [event.id]
+        assert seen.on(WINDOW)
+        assert (output.status()["queued"], output.status()["connections"]) == (3, connections)
+        (problem,) = output.problems()
+        assert "refuses idlerwatch/pit/cv01/forbidden/" in problem
+        broker.allow("topic #\n")
+        keep_publishing(output, ["forbidden"], lambda: seen.on("+/+/+/forbidden/window"))
         wait_until(lambda: ids(seen, "+/+/+/forbidden/event") == refused)
-        wait_until(lambda: output.status()["error"] is None)
+        seen.wait_for("+/+/pc1/info")
+        assert not output.problems()
+
+
+@pytest.mark.parametrize("protocol", ["5", "3.1.1"])
+def test_refused_windows_alone_are_named_when_the_broker_hangs_up_on_them(start, protocol):
+    with Mosquitto(rules=f"topic {STATE}\ntopic {EVENT}\ntopic {STATUS}\n") as broker:
+        output = start(broker.url, protocol=protocol)
+        keep_publishing(output, ["042"], lambda: f"refuses {WINDOW}" in str(output.problems()))
+        with Subscriber(broker) as seen:
+            event = change(output, **ALARM)
+            assert seen.wait_for(EVENT).json["id"] == event.id
+        assert output.status()["connections"] <= 3
+
+
+def test_the_node_describes_itself_and_a_refusal_of_that_is_no_problem(broker, seen, start):
+    info = NodeInfo(node="pc1", dashboard="http://pc1:8080", idlers=[("cv01", "042")])
+    start(broker.url).describe(info)
+    message = seen.wait_for("idlerwatch/pit/pc1/info")
+    jsonschema.validate(message.json, json.loads((SCHEMAS / "info.json").read_text()))
+    assert NodeInfo.model_validate_json(broker.retained()[message.topic].payload) == info
+    with Mosquitto(LENIENT, rules=ONE_IDLER) as strict, Subscriber(strict) as there:
+        output = start(strict.url)
+        output.describe(info)
+        wait_until(lambda: "Denied PUBLISH" in strict.log())
+        change(output)
+        there.wait_for(EVENT)
+        assert not output.problems()
+
+
+@pytest.mark.parametrize(
+    ("limits", "named"),
+    [
+        ("retain_available false", ["retain_available"]),
+        ("max_qos 0", ["max_qos"]),
+        ("retain_available false\nmax_qos 0", ["retain_available", "max_qos"]),
+        ("max_packet_size 1024", ["max_packet_size"]),
+    ],
+)
+def test_an_alarm_goes_out_within_the_brokers_limits_and_they_are_named(start, limits, named):
+    with Mosquitto(f"allow_anonymous true\n{limits}") as broker, Subscriber(broker) as seen:
+        output = start(broker.url)
+        event = change(output, **ALARM, reason="It knocks. " * 100)
+        assert seen.wait_for(EVENT).json["id"] == event.id
+        assert seen.wait_for(STATE).json["alarm"]
+        seen.wait_for(WINDOW)
+        wait_until(lambda: output.status()["queued"] == 0)
+        assert all(name in text for name, text in zip(named, output.problems(), strict=True))
+        assert output.status()["connections"] == 1
+
+
+@pytest.mark.parametrize(
+    ("limit", "named"), [("max_packet_size 300", "allows 300"), ("message_size_limit 300", "size")]
+)
+def test_an_event_that_cannot_fit_waits_and_the_limit_is_named(start, limit, named):
+    with Mosquitto(f"allow_anonymous true\n{limit}") as broker:
+        output = start(broker.url)
+        change(output, **ALARM)
+        wait_until(lambda: any(named in p and "/042/" in p for p in output.problems()))
+        assert output.status()["queued"] == 1
+
+
+@pytest.mark.parametrize(
+    "fact",
+    [
+        {"roller": "centre"},
+        {"position_m": 43.5},
+        {"trend": "growing"},
+        {"plc": "stale"},
+        {"learning": True},
+        {"notice": "The rollers turn as at 3.1 m/s, not 4.0."},
+        {"findings": [Finding(fault="cage", condition="watch")] * 2},
+    ],
+)
+def test_the_retained_state_follows_every_fact_at_once(broker, seen, start, fact):
+    output = start(broker.url, heartbeat_s=3600)
+    output.publish(verdict(**ALARM), None)
+    seen.wait_for(STATE)
+    output.publish(new := verdict(**ALARM | fact), None)
+    wanted = new.model_dump(mode="json").items()
+    seen.wait_for(STATE, lambda m: wanted <= m.json.items())
+
+
+def alarmed_and_stopped(start, seen, url, **options):
+    output = start(url, idlers=["042"], **options)
+    output.describe(NodeInfo(node="pc1"))
+    change(output, **ALARM)
+    seen.wait_for(STATE)
+    seen.wait_for("+/+/+/info")
+    output.close()
+
+
+WRITE_ONLY = "user pc1\ntopic write idlerwatch/#\nuser scada\ntopic #\n"
+
+
+@pytest.mark.parametrize("renamed", [{"idlers": ["43"]}, {"idlers": ["042"], "site": "quarry"}])
+@pytest.mark.parametrize("protocol", ["5", "3.1.1"])
+def test_an_alarm_is_not_left_behind_by_a_renaming_while_stopped(start, renamed, protocol):
+    scada, login = ("scada", ""), {"username": "pc1", "protocol": protocol}
+    with Mosquitto(rules=WRITE_ONLY) as broker, Subscriber(broker, login=scada) as seen:
+        alarmed_and_stopped(start, seen, broker.url, **login)
+        start(broker.url, **login, **renamed)
+        last = seen.wait_for(STATE, lambda m: not m.json["alarm"]).json
+        assert (last["condition"], last["held"]) == ("unknown", None)
+        if "site" in renamed:
+            wait_until(
+                lambda: not {STATUS, "idlerwatch/pit/pc1/info"} & set(broker.retained(scada))
+            )
+
+
+@pytest.mark.parametrize("memory", [b"", b"\xff garbage"])
+def test_without_its_file_a_node_finds_its_old_alarms_on_the_broker(
+    broker, seen, start, tmp_path, memory
+):
+    alarmed_and_stopped(start, seen, broker.url)
+    (tmp_path / "pc1/retained.json").write_bytes(memory)
+    start(broker.url, idlers=["43"])
+    seen.wait_for(STATE, lambda m: not m.json["alarm"])
+
+
+def test_an_idler_that_moved_to_another_node_keeps_its_alarm(broker, seen, start):
+    alarmed_and_stopped(start, seen, broker.url)
+    change(start(broker.url, node="pc2", idlers=["042"]), **ALARM)
+    seen.wait_for(STATE, lambda m: m.json["node"] == "pc2")
+    change(start(broker.url, idlers=["43"]), "43")
+    seen.wait_for("+/+/+/43/window")
+    assert broker.retained()[STATE].json["alarm"]
+
+
+def test_an_old_alarm_is_cleared_on_a_broker_that_was_down_at_the_time(start):
+    with Mosquitto(persistent=True) as first, Mosquitto() as second, Subscriber(first) as seen:
+        urls = [first.url, second.url]
+        alarmed_and_stopped(start, seen, urls)
+        first.process.terminate()
+        first.process.wait()
+        start(urls, idlers=["43"]).close()
+        first.start()
+        assert first.retained()[STATE].json["alarm"]
+        start(urls, idlers=["43"])
+        wait_until(lambda: not first.retained()[STATE].json["alarm"])
 
 
 def test_two_nodes_share_a_broker_and_fail_apart(broker, seen, start):
@@ -291,7 +428,7 @@ def test_two_nodes_share_a_broker_and_fail_apart(broker, seen, start):
     wait_until(lambda: all(ids(seen, f"+/+/+/{name}/event") == sent[name] for name in sent))
     one.close()
     seen.wait_for(STATUS, lambda m: m.payload == b"offline")
-    kept = retained(broker)
+    kept = broker.retained()
     nodes = {name: kept[f"idlerwatch/pit/cv01/{name}/state"].json["node"] for name in sent}
     status = {name: kept[f"idlerwatch/pit/{node}/status"].payload for name, node in nodes.items()}
     assert status == {"a": b"offline", "b": b"online"}

@@ -8,7 +8,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from full_disk import full_disk
-from idlerwatch.core.errors import UserError
 from idlerwatch.storage.outbox import Outbox
 
 
@@ -17,15 +16,8 @@ def path(tmp_path):
     return tmp_path / "outbox.sqlite"
 
 
-def entries(outbox):
-    found = []
-    while entry := outbox.after(found[-1].id if found else 0):
-        found.append(entry)
-    return found
-
-
 def payloads(outbox):
-    return [entry.payload for entry in entries(outbox)]
+    return [queued.payload for queued in outbox.all()]
 
 
 def filled(path, *messages):
@@ -110,11 +102,13 @@ def test_any_ruined_page_leaves_a_working_outbox_in_order(path, page):
     assert Path(f"{path}.damaged-1").exists()
 
 
-def test_a_newer_format_is_refused_untouched(path):
+def test_a_newer_format_is_reported_and_left_untouched_while_events_wait_in_memory(path):
     filled(path, b"1").close()
     with contextlib.closing(sqlite3.connect(path)) as database:
-        database.execute("PRAGMA user_version = 2")
+        database.executescript("CREATE TABLE later (value); PRAGMA user_version = 2")
     before = path.read_bytes()
-    with pytest.raises(UserError, match="newer"):
-        Outbox(path, 10)
+    outbox = filled(path, b"2")
+    assert payloads(outbox) == [b"2"]
+    assert "newer" in outbox.problems()[0]
+    outbox.close()
     assert path.read_bytes() == before

@@ -7,12 +7,12 @@ import jsonschema
 import pytest
 
 from idlerwatch.core.messages import Event, Verdict
-from idlerwatch.outputs.mqtt import State
+from idlerwatch.outputs.topics import NodeInfo, State
 from idlerwatch.service.config import config_schema
 
 FOLDER = Path(__file__).parents[1] / "docs/schemas"
 DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
-MESSAGES = {"window": Verdict, "state": State, "event": Event}
+MESSAGES = {"window": Verdict, "state": State, "event": Event, "info": NodeInfo}
 SCHEMAS = {
     name: DIALECT | model.model_json_schema(mode="serialization")
     for name, model in MESSAGES.items()

@@ -11,11 +11,20 @@ from typing import get_args
 
 import pytest
 
+import sparkplug_host
+from idlerwatch.core import tags
 from idlerwatch.core.errors import UserError
-from idlerwatch.core.messages import BaselineOpinion, Condition, CrossCheckOpinion, ModelOpinion
+from idlerwatch.core.messages import (
+    BaselineOpinion,
+    Condition,
+    CrossCheckOpinion,
+    Finding,
+    ModelOpinion,
+    Speed,
+)
 from idlerwatch.diagnosis.faults import CONDITIONS
-from idlerwatch.outputs.mqtt import MqttSettings
-from idlerwatch.outputs.sparkplug import SparkplugOutput, SparkplugSettings, tags
+from idlerwatch.outputs.broker import MqttSettings
+from idlerwatch.outputs.sparkplug import SparkplugOutput, SparkplugSettings, node
 from idlerwatch.storage.outbox import Outbox
 from mosquitto import Mosquitto, Subscriber, wait_until
 from scada import ALARM, HELD, change, verdict
@@ -32,14 +41,14 @@ def reader():
 
 
 @pytest.fixture
-def broker():
-    with Mosquitto() as broker:
+def broker(request):
+    with Mosquitto(**getattr(request, "param", {})) as broker:
         yield broker
 
 
 @pytest.fixture
 def host(broker, reader):
-    with Host(broker, reader) as host:
+    with Host(broker, reader, login=("scada", "")) as host:
         yield host
 
 
@@ -70,26 +79,29 @@ def kinds(host):
 def test_a_session_from_connect_to_disconnect(broker, host, start, protocol, level):
     output = start(mqtt={"protocol": protocol})
     host.hear("DBIRTH", 2)
-    assert output.connected
+    wait_until(lambda: output.connected)
     output.close()
     death = host.hear("NDEATH")
     assert kinds(host)[:4] == ["NBIRTH", "DBIRTH", "DBIRTH", "NDEATH"]  # [payloads-dbirth-order]
     assert [said.device for said in host.said("DBIRTH")] == ["cv01_042", "cv01_043"]
     # [topics-nbirth-bdseq-increment] [payloads-ndeath-bdseq]
     assert host.hear("NBIRTH").values["bdSeq"] == death.values["bdSeq"] == 0
-    node = "idlerwatch-sparkplug:pit:pc1"
-    wait_until(lambda: f"DISCONNECT from {node}" in broker.log())
+    client = "idlerwatch-sparkplug:pit:pc1"
+    wait_until(lambda: f"DISCONNECT from {client}" in broker.log())
     in_order = [
-        rf"as {node} \(p{level}, c1,",  # [principles-persistence-clean-session-*]
+        rf"as {client} \(p{level}, c1,",  # [principles-persistence-clean-session-*]
         r"Will message specified \(\d+ bytes\) \(r0, q1\)",  # [payloads-ndeath-will-message*]
         r"spBv1.0/pit/NDEATH/pc1",
         r"spBv1.0/pit/NCMD/pc1 \(QoS 1\)",  # [message-flow-edge-node-ncmd-subscribe]
-        rf"PUBLISH from {node} .*?NBIRTH",
-        rf"PUBLISH from {node} .*?NDEATH",  # [payloads-ndeath-will-message-publisher]
-        rf"DISCONNECT from {node}",
+        r"spBv1.0/pit/DCMD/pc1/\+ \(QoS 1\)",  # [message-flow-device-dcmd-subscribe]
+        rf"PUBLISH from {client} .*?NBIRTH",
+        rf"PUBLISH from {client} .*?NDEATH",  # [payloads-ndeath-will-message-publisher]
+        rf"DISCONNECT from {client}",
     ]
     assert re.search(r"[\s\S]*".join(in_order), broker.log())
-    assert not re.search(rf"PUBLISH from {node} \(d0, q., r1", broker.log())  # [payloads-*-retain]
+    assert not re.search(
+        rf"PUBLISH from {client} \(d0, q., r1", broker.log()
+    )  # [payloads-*-retain]
     if protocol == "5":  # [payloads-ndeath-will-message-publisher-disconnect-mqtt50]
         assert host.hear("NDEATH", 2).values == death.values
 
@@ -97,7 +109,16 @@ def test_a_session_from_connect_to_disconnect(broker, host, start, protocol, lev
 def test_a_birth_carries_the_standing_alarm_and_its_evidence(host, start):
     check = CrossCheckOpinion(fault="outer_race", frequency_hz=17.6, envsi=0.41)
     model = ModelOpinion(label="A22", confidence=0.93, trusted=False)
-    start(ALARM | {"cross_check": check, "model": model, "reason": "Schäden"})
+    place = {"roller": "wing", "position_m": 43.5}
+    findings = [
+        Finding(fault="outer_race", condition="alarm", **place),
+        Finding(fault="cage", condition="watch", roller="centre", position_m=45),
+    ]
+    story = {"since": "2027-01-02T09:15:04Z", "trend": "growing", "reason": "Schäden"}
+    setting = {"asset": "A-1", "microphone_m": 42, "plc": "stale", "notice": "Too slow."}
+    evidence = {"cross_check": check, "model": model, "findings": findings, "position_error_m": 1}
+    speed = Speed(source="heard", ratio=0.5, belt_speed_m_s=2)
+    start(ALARM | place | story | setting | evidence | {"speed": speed, "learning": True})
     assert host.hear("DBIRTH").values == {
         "Condition": "alarm",
         "Condition Code": 4,
@@ -108,6 +129,24 @@ def test_a_birth_carries_the_standing_alarm_and_its_evidence(host, start):
         "Fault Code": 1,
         "Stage": "incipient",
         "Source": "",
+        "Not Judged": False,
+        "Roller": "wing",
+        "Position m": 43.5,
+        "Position Error m": 1,
+        "Since": "2027-01-02T09:15:04.000Z",
+        "Trend": "growing",
+        "Findings/Count": 2,
+        "Findings/Further": "watch cage in centre at 45 m",
+        "Learning": True,
+        "Speed/Source": "heard",
+        "Speed/Ratio": 0.5,
+        "Speed/Belt m_s": 2,
+        "Speed/RPM": None,
+        "PLC/Status": "stale",
+        "PLC/Trouble": True,
+        "Notice": "Too slow.",
+        "Asset": "A-1",
+        "Microphone m": 42,
         "Sensor/Status": "ok",
         "Sensor/NE107": 0,
         "Reason": "Schäden",
@@ -174,7 +213,7 @@ def test_a_lost_microphone_is_a_death_that_leaves_the_alarm_standing(host, start
 
     host.command()
     host.hear("DDEATH", 2)
-    assert kinds(host)[-4:] == ["NBIRTH", "DBIRTH", "DBIRTH", "DDEATH"]
+    assert kinds(host)[-5:] == ["NBIRTH", "DBIRTH", "DBIRTH", "DDATA", "DDEATH"]
     again = host.hear("DBIRTH", 3)
     assert (again.values["Alarm"], again.quality("Alarm")) == (True, 192)
     assert host.hear("NBIRTH", 2).values["Idlers/Alarm Count"] == 1
@@ -193,11 +232,14 @@ def test_a_held_alarm_can_be_cleared_while_the_microphone_is_away(host, start):
     assert host.hear("NDATA").values["Idlers/Alarm Count"] == 0
 
 
-@pytest.mark.parametrize(("sensor", "code"), [("silent", 1), ("clipping", 3), ("muffled", 4)])
-def test_a_bad_microphone_is_never_a_good_no_alarm(host, start, sensor, code):
+@pytest.mark.parametrize(
+    ("sensor", "code"), [("silent", 1), ("ok", 2), ("clipping", 3), ("muffled", 4)]
+)
+def test_an_idler_that_is_not_judged_is_never_a_good_no_alarm(host, start, sensor, code):
     start({"condition": "unknown", "sensor": sensor})
     birth = host.hear("DBIRTH")
     assert (birth.values["Sensor/NE107"], birth.values["Condition Code"]) == (code, 0)
+    assert birth.values["Not Judged"]
     assert (birth.quality("Alarm"), birth.quality("Sensor/NE107")) == (0, 192)
 
 
@@ -206,6 +248,7 @@ def test_rebirth_keeps_bd_seq_and_other_commands_are_ignored(host, start):
     host.hear("DBIRTH", 2)
     for garbage in (b"\xff" * 9, b"", b"\x12" * 200_000):
         host.publish("spBv1.0/pit/NCMD/pc1", garbage)
+        host.publish("spBv1.0/pit/DCMD/pc1/cv01_042", garbage)
     host.command(value=False)
     host.command("Node Control/Reboot")
     time.sleep(1.2)
@@ -216,7 +259,7 @@ def test_rebirth_keeps_bd_seq_and_other_commands_are_ignored(host, start):
     assert host.hear("DBIRTH", 3).values["Alarm"] is True
     host.hear("DBIRTH", 4)
     # [operational-behavior-data-commands-rebirth-action-1, -2 and -3]
-    assert kinds(host)[5:] == ["NBIRTH", "DBIRTH", "DBIRTH"]
+    assert kinds(host)[5:8] == ["NBIRTH", "DBIRTH", "DBIRTH"]
     assert host.hear("NBIRTH", 2).values["bdSeq"] == 0
 
 
@@ -257,11 +300,11 @@ def test_history_survives_a_restart_and_is_dropped_once_delivered(host, start):
     change(output, **ALARM)
     output.close()
     output = start(mqtt={"keepalive_s": 1}, replay_s=0)
-    replayed = host.hear("DDATA")
-    assert replayed.historical
-    assert replayed.values["Alarm"] is True
+    event = host.hear("DDATA")
+    assert event.historical
+    assert event.values["Alarm"] is True
     wait_until(lambda: output.status()["queued"] == 0)
-    assert time.time() - replayed.payload["timestamp"] / 1000 > 2
+    assert time.time() - event.payload["timestamp"] / 1000 > 2
 
 
 def test_waits_for_its_primary_host_and_leaves_with_it(broker, host, start):
@@ -274,13 +317,15 @@ def test_waits_for_its_primary_host_and_leaves_with_it(broker, host, start):
     host.state(online=True, timestamp=999)
     time.sleep(0.5)
     assert not host.said()  # [message-flow-edge-node-birth-publish-phid-wait*]
-    assert output.status()["error"] == "the primary host scada is not online"
+    wait_until(lambda: output.status()["error"] == "the primary host scada is not online")
 
     host.state(online=True, timestamp=2000)
     host.hear("DBIRTH", 2)
     host.state(online=False, timestamp=1999)
     time.sleep(0.3)
-    assert output.connected  # [operational-behavior-edge-node-termination-host-offline-timestamp]
+    assert not host.said(
+        "NDEATH"
+    )  # [operational-behavior-edge-node-termination-host-offline-timestamp]
 
     host.state(online=False, timestamp=2000)
     host.hear("NDEATH")  # [operational-behavior-edge-node-termination-host-offline]
@@ -289,6 +334,90 @@ def test_waits_for_its_primary_host_and_leaves_with_it(broker, host, start):
     # [operational-behavior-edge-node-termination-host-offline-reconnect]
     assert host.hear("NBIRTH", 2).values["bdSeq"] == 1
     assert host.hear("DDATA").historical
+
+
+def replayed(host):
+    """The conditions sent as history since the latest birth."""
+    since = host.said()[-kinds(host)[::-1].index("NBIRTH") - 1 :]
+    return [said.values["Condition"] for said in since if said.historical]
+
+
+def test_a_primary_host_that_returns_before_its_old_will_gets_a_birth_and_a_replay(host, start):
+    host.state(online=True, timestamp=1000)
+    output = start(primary_host="scada")
+    host.hear("DBIRTH", 2)
+    change(output, **ALARM)
+    change(output)
+    host.hear("DDATA", 2)
+    host.state(online=True, timestamp=2000)
+    host.state(online=False, timestamp=1000)
+    host.hear("NBIRTH", 2)
+    wait_until(lambda: replayed(host) == ["alarm", "ok"])
+    assert not host.said("NDEATH")
+
+
+@pytest.mark.parametrize("asks", [Host.command, lambda host: host.state(True, timestamp=5)])
+def test_without_a_primary_host_old_events_wait_for_a_host_that_asks(host, start, asks):
+    quick = {"mqtt": {"keepalive_s": 1}, "replay_s": 0}
+    output = start(**quick)
+    host.hear("DBIRTH", 2)
+    change(output, **ALARM)
+    change(output)
+    wait_until(lambda: output.status()["queued"] == 0)
+    output.close()
+    output = start(**quick)
+    host.hear("DBIRTH", 4)
+    change(output, condition="stopped")
+    host.hear("DDATA", 3)
+    assert replayed(host) == []
+    asks(host)
+    wait_until(lambda: replayed(host)[:2] == ["alarm", "ok"])
+
+
+SCADA = "user scada\ntopic #\n"
+LENIENT = "allow_anonymous true\nmax_queued_messages 1000"
+
+
+@pytest.mark.parametrize(
+    ("broker", "protocol", "named"),
+    [
+        ({"rules": f"topic idlerwatch/#\n{SCADA}", "config": LENIENT}, "5", "pit/NDEATH/pc1"),
+        ({"rules": f"topic idlerwatch/#\n{SCADA}"}, "5", "pit/NDEATH/pc1"),
+        ({"rules": f"topic idlerwatch/#\n{SCADA}", "config": LENIENT}, "3.1.1", "pit/NBIRTH/pc1"),
+        ({"rules": f"topic spBv1.0/pit/+/pc1\n{SCADA}", "config": LENIENT}, "5", "pit/DBIRTH/pc1/"),
+    ],
+    indirect=["broker"],
+)
+def test_rules_that_refuse_sparkplug_are_named_and_the_alarm_waits(
+    broker, host, start, protocol, named, monkeypatch
+):
+    monkeypatch.setattr(node, "REPLAY_KEEPALIVES", 0)
+    monkeypatch.setattr(node, "UNHEARD_BIRTH_S", 0)
+    monkeypatch.setattr(sparkplug_host, "audit", lambda _: None)  # the rules cut gaps into `seq`
+    output = start(mqtt={"protocol": protocol}, replay_s=0)
+    change(output, **ALARM)
+    wait_until(lambda: named in str(output.problems()))
+    assert (output.status()["connected"], output.status()["queued"]) == (False, 1)
+    broker.allow(f"topic #\n{SCADA}")
+    wait_until(lambda: any(said.values.get("Alarm") for said in host.said("DDATA")))
+    wait_until(lambda: output.connected and not output.problems())
+
+
+@pytest.mark.parametrize("broker", [{"rules": f"topic write spBv1.0/#\n{SCADA}"}], indirect=True)
+def test_a_node_that_may_write_but_not_read_its_topics_works(host, start):
+    output = start(ALARM)
+    wait_until(lambda: output.connected)
+    assert not output.problems()
+    assert host.hear("DBIRTH", 3).values["Alarm"] is True
+    assert output.status()["connections"] == 2
+
+
+@pytest.mark.parametrize(
+    "broker", [{"config": "allow_anonymous true\nmax_packet_size 600"}], indirect=True
+)
+def test_a_limit_too_small_for_a_birth_is_named(start):
+    output = start()
+    wait_until(lambda: "raise its max_packet_size" in str(output.problems()))
 
 
 def test_walks_to_the_broker_where_the_primary_host_is(broker, host, start, reader):
@@ -335,7 +464,7 @@ def test_every_condition_and_fault_has_a_code_and_the_guide_lists_every_tag():
     assert set(tags.CONDITION_CODES) == set(get_args(Condition))
     assert {meaning.fault for meaning in CONDITIONS.values()} <= set(tags.FAULT_CODES)
     guide = (Path(__file__).parents[1] / "docs/scada.md").read_text()
-    for name in tags.state_tags(verdict()) | tags.evidence_tags(verdict()) | tags.node_tags({}):
+    for name in [tag.name for tag in tags.TAGS] + list(tags.node_tags({})):
         assert f"`{name}`" in guide
     for name, code in (tags.CONDITION_CODES | tags.FAULT_CODES).items():
         assert name is None or f"{code} `{name}`" in guide

@@ -1,5 +1,6 @@
 """The [mqtt] table: which brokers to use, and how to prove who is who."""
 
+import ipaddress
 import os
 import ssl
 from dataclasses import dataclass, field
@@ -41,9 +42,28 @@ class Address:
         port = port or DEFAULT_PORTS[parts.scheme]
         return cls(parts.scheme, parts.hostname, port, username, password)
 
+    @property
+    def is_loopback(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host == "localhost"
+
     def __str__(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
         return f"{self.scheme}://{host}:{self.port}"
+
+
+def fingerprint(*files: Path | None) -> tuple[int | None, ...]:
+    """Changes when the content of any of the files does, or whether it can be read."""
+
+    def of(file: Path | None) -> int | None:
+        try:
+            return hash(file.read_bytes()) if file else None
+        except OSError:
+            return None
+
+    return tuple(map(of, files))
 
 
 class MqttSettings(Strict):
@@ -55,6 +75,9 @@ class MqttSettings(Strict):
     password_file: Path | None = Field(default=None, description="A file holding the password.")
     password_credential: Name | None = Field(
         default=None, description="The name of a systemd credential holding the password."
+    )
+    allow_plaintext: bool = Field(
+        default=False, description="Let the password go to another machine without TLS."
     )
     ca_file: Path | None = Field(
         default=None, description="The authorities to trust, in place of the system's."
@@ -103,14 +126,27 @@ class MqttSettings(Strict):
             passwords = [p for p in (self.password_file, self.password_credential) if p]
             if len(passwords) + bool(address.password) > 1:
                 raise ValueError("give one of password_file, password_credential or the url's")
-            if (passwords or address.password) and not (address.username or self.username):
+            if not (passwords or address.password):
+                continue
+            if not (address.username or self.username):
                 raise ValueError("a password needs a username")
+            if address.scheme == "mqtt" and not (address.is_loopback or self.allow_plaintext):
+                raise ValueError(
+                    f"the password would cross the network to {address} in the clear; use "
+                    "mqtts://, or accept that by adding allow_plaintext = true to [mqtt]"
+                )
         return self
 
     @property
     def addresses(self) -> list[Address]:
         urls = [self.url] if isinstance(self.url, str) else self.url
         return [Address.parse(url) for url in urls]
+
+    def read_secrets(self) -> tuple[object, ...]:
+        """Something that changes when the password or a certificate does. Raises UserError."""
+        if self.addresses[0].scheme == "mqtts":
+            self.tls_context()
+        return hash(self.read_password()), fingerprint(self.ca_file, self.cert_file, self.key_file)
 
     def read_password(self) -> str | None:
         """Read at each connection, like the certificates, so that a new one needs no restart."""

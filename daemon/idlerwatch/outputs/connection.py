@@ -8,9 +8,9 @@ import select
 import socket
 import ssl
 import time
-from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import paho.mqtt.client as paho
@@ -20,11 +20,16 @@ from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
 from idlerwatch.outputs.broker import Address, MqttSettings
+from idlerwatch.outputs.packets import Limits, Packet, Received
 
 CONNECT_TIMEOUT_S = 5.0
 TICK_S = 0.25
-MAX_INCOMING_BYTES = 64 * 1024
-"""Far above any PLC value or command. An MQTT 5 broker does not even send a larger message."""
+MAX_INCOMING_BYTES = 1024 * 1024
+"""Room for the birth of a PLC with 10,000 tags. An MQTT 5 broker does not even send more."""
+READS_PER_PUMP = 200
+"""A flood of incoming messages must leave time to send."""
+SESSION_EXPIRY_S = 90 * 86_400
+"""How long a broker queues for a persistent session whose client is away."""
 MAX_UNANSWERED = 10
 """Below the 20 messages in flight that brokers commonly allow."""
 
@@ -36,6 +41,10 @@ class LinkError(Exception):
     """Why a connection could not be made or kept, in words for the user."""
 
 
+class HungUp(LinkError):
+    """The broker closed the connection. Some do so on every message that they refuse."""
+
+
 class VersionRefused(LinkError):
     """The broker says that it does not speak this version of MQTT."""
 
@@ -44,49 +53,58 @@ class NoAnswer(LinkError):
     """The broker may be failing, or too old to make sense of MQTT 5."""
 
 
-@dataclass(frozen=True)
-class Packet:
-    topic: str
-    payload: bytes
-    qos: int = 0
-    retain: bool = False
-    expiry_s: int | None = None
+class WillRefused(LinkError):
+    """The will is beyond the broker's limits. The connection's `limits` now say so."""
 
 
 class Connection:
-    def __init__(self, settings: MqttSettings, address: Address, client_id: str, v5: bool) -> None:
-        self.address, self.v5 = address, v5
-        self.inbox: deque[tuple[str, bytes]] = deque()
-        self._settings = settings
+    def __init__(
+        self, settings: MqttSettings, address: Address, client_id: str, v5: bool, limits: Limits
+    ) -> None:
+        self.address, self.v5, self.limits = address, v5, limits
+        self._settings, self._client_id = settings, client_id
         self._connack: ReasonCode | None = None
+        self._inbox: list[paho.MQTTMessage] = []
         self._unanswered: dict[int, tuple[float, Answered]] = {}
         self._max_unanswered = MAX_UNANSWERED
-        self._cause = "the broker closed the connection"
-        self._client = client = paho.Client(
+        self._failure: LinkError = HungUp("the broker closed the connection")
+
+    def _new_client(self, persistent: bool) -> paho.Client:
+        client = paho.Client(
             CallbackAPIVersion.VERSION2,
-            client_id,
-            protocol=paho.MQTTv5 if v5 else paho.MQTTv311,
+            self._client_id,
+            clean_session=None if self.v5 else not persistent,
+            protocol=paho.MQTTv5 if self.v5 else paho.MQTTv311,
             reconnect_on_failure=False,
+            manual_ack=True,
         )
         client.connect_timeout = CONNECT_TIMEOUT_S
         client.on_connect = self._on_connect
         client.on_disconnect = self._on_disconnect
-        client.on_message = self._on_message
+        client.on_message = lambda _c, _u, message: self._inbox.append(message)
         client.on_publish = lambda _c, _u, mid, reason, _p: self._answer(mid, reason)
         client.on_subscribe = lambda _c, _u, mid, reasons, _p: self._answer(mid, reasons[0])
+        client.on_unsubscribe = lambda _c, _u, mid, _r, _p: self._answer(mid, None)
+        address, settings = self.address, self._settings
         if username := address.username or settings.username:
             client.username_pw_set(username, address.password or settings.read_password())
         if address.scheme == "mqtts":
             client.tls_set_context(settings.tls_context())
+        return client
 
-    def request(self, will: Packet | None) -> None:
-        """Send CONNECT, for a clean session."""
+    def request(self, will: Packet | None = None, persistent: bool = False) -> None:
+        """Send CONNECT. A `persistent` session keeps its subscriptions and queue between two."""
+        self._client = self._new_client(persistent)
         if will:
+            will = self.limits.within(will)
             self._client.will_set(will.topic, will.payload, will.qos, will.retain)
         options: dict[str, Any] = {}
         if self.v5:
-            options = {"clean_start": True, "properties": Properties(PacketTypes.CONNECT)}
-            options["properties"].MaximumPacketSize = MAX_INCOMING_BYTES
+            properties = Properties(PacketTypes.CONNECT)
+            properties.MaximumPacketSize = MAX_INCOMING_BYTES
+            if persistent:
+                properties.SessionExpiryInterval = SESSION_EXPIRY_S
+            options = {"clean_start": not persistent, "properties": properties}
         host, port = self.address.host, self.address.port
         try:
             self._client.connect(host, port, self._settings.keepalive_s, **options)
@@ -111,13 +129,27 @@ class Connection:
         except LinkError as error:
             if self._connack is None:
                 need = "a client certificate" if self.address.scheme == "mqtts" else "TLS"
-                raise NoAnswer(f"{error}; does it require {need}?") from None
+                limits = "" if self.v5 else ", or forbid retained messages or QoS 1"
+                raise NoAnswer(f"{error}; does it require {need}{limits}?") from None
         if self._connack is None:
             raise NoAnswer("the broker does not answer")
         if self._connack == "Unsupported protocol version":
             raise VersionRefused("the broker refuses this version of MQTT; check `protocol`")
-        if self._connack.is_failure:
+        if self._connack == "Retain not supported" and self.limits.retain:
+            self.limits = replace(self.limits, retain=False)
+            raise WillRefused
+        if self._connack == "QoS not supported" and self.limits.qos:
+            self.limits = replace(self.limits, qos=0)
+            raise WillRefused
+        if self._connack in ("Bad user name or password", "Not authorized"):
             raise LinkError(f"the broker refused ({self._connack}); check username and password")
+        if self._connack.is_failure:
+            raise LinkError(f"the broker refused ({self._connack}); see its log and its limits")
+
+    @property
+    def states_refusals(self) -> bool:
+        """With MQTT 3.1.1 a broker acknowledges even what it refuses, and with QoS 0 nothing."""
+        return self.v5 and self.limits.qos > 0
 
     @property
     def clear(self) -> bool:
@@ -130,43 +162,57 @@ class Connection:
         return self.clear and len(self._unanswered) < self._max_unanswered
 
     def send(self, packet: Packet, answered: Answered = lambda _: None) -> None:
+        """Publish within the broker's limits. Only a packet with QoS 1 is answered."""
+        if not self.limits.fits(packet):
+            raise LinkError(self.limits.too_large(packet))
         properties = None
         if self.v5 and packet.expiry_s:
             properties = Properties(PacketTypes.PUBLISH)
             properties.MessageExpiryInterval = packet.expiry_s
-        info = self._client.publish(
-            packet.topic, packet.payload, packet.qos, packet.retain, properties
-        )
-        if info.rc:
-            raise LinkError(self._cause)
-        if packet.qos:
-            self._unanswered[info.mid] = (time.monotonic(), answered)
+        topic, payload, qos, retain, _ = self.limits.within(packet)
+        info = self._client.publish(topic, payload, qos, retain, properties)
+        if qos or info.rc:
+            self._await(info.rc, info.mid, answered)
+        elif packet.qos:
+            self.round_trip(answered)
 
-    def subscribe(self, topic: str, answered: Answered) -> None:
-        failed, mid = self._client.subscribe(topic, qos=1)
-        if failed or mid is None:
-            raise LinkError(self._cause)
-        self._unanswered[mid] = (time.monotonic(), answered)
+    def subscribe(self, topic: str, qos: int, answered: Answered = lambda _: None) -> None:
+        self._await(*self._client.subscribe(topic, qos), answered)
+
+    def round_trip(self, answered: Answered = lambda _: None) -> None:
+        """Ask for nothing. The answer shows that the broker has read all that came before."""
+        self._await(*self._client.unsubscribe("idlerwatch/nothing"), answered)
+
+    @contextmanager
+    def receiving(self) -> Iterator[list[Received]]:
+        """What has arrived. It is acknowledged only if the block succeeds."""
+        messages, self._inbox = self._inbox, []
+        yield [
+            Received(message.topic, bytes(message.payload), bool(message.retain))
+            for message in messages
+            if len(message.payload) <= MAX_INCOMING_BYTES
+        ]
+        for message in messages:
+            self._client.ack(message.mid, message.qos)
 
     def pump(self, wake_fd: int | None = None, timeout_s: float = TICK_S) -> None:
         """Wait for the socket or `wake_fd`, then read, write and check that the broker is alive."""
         client = self._client
-        if (sock := client.socket()) is None:
-            raise LinkError(self._cause)
-        poll = select.poll()
-        poll.register(sock, select.POLLIN | (select.POLLOUT if client.want_write() else 0))
-        if wake_fd is not None:
-            poll.register(wake_fd, select.POLLIN)
-        if not (isinstance(sock, ssl.SSLSocket) and sock.pending()):
-            poll.poll(1000 * timeout_s)
-        if client.loop_read() or client.loop_write() or client.loop_misc():
-            raise LinkError(self._cause)
+        self._wait(0 if self._inbox and wake_fd else timeout_s, wake_fd, client.want_write())
+        for _ in range(READS_PER_PUMP):
+            if not self._wait(0):
+                break
+            if client.loop_read():
+                raise self._failure
+        if client.loop_write() or client.loop_misc():
+            raise self._failure
         overdue = time.monotonic() - 2 * self._settings.keepalive_s
         if any(sent < overdue for sent, _ in self._unanswered.values()):
             raise LinkError("the broker stopped answering")
 
-    def settle(self, deadline: float) -> None:
+    def settle(self, deadline: float | None = None) -> None:
         """Wait until all that was sent is answered."""
+        deadline = deadline or time.monotonic() + CONNECT_TIMEOUT_S
         while self._unanswered or not self.clear:
             if (left_s := deadline - time.monotonic()) < 0:
                 raise LinkError("the broker stopped answering")
@@ -181,47 +227,39 @@ class Connection:
         if sock := self._client.socket():
             sock.close()
 
-    def _answer(self, mid: int, reason: ReasonCode) -> None:
-        if waiting := self._unanswered.pop(mid, None):
-            waiting[1](str(reason) if reason.is_failure else None)
+    def _wait(self, timeout_s: float, wake_fd: int | None = None, to_write: bool = False) -> bool:
+        """Whether, within the time, there is something to read or either of the others is ready."""
+        if (sock := self._client.socket()) is None:
+            raise self._failure
+        if isinstance(sock, ssl.SSLSocket) and sock.pending():
+            return True
+        poll = select.poll()
+        poll.register(sock, select.POLLIN | (select.POLLOUT if to_write else 0))
+        if wake_fd is not None:
+            poll.register(wake_fd, select.POLLIN)
+        return bool(poll.poll(1000 * timeout_s))
 
-    def _on_connect(self, _c: Any, _u: Any, _f: Any, reason: ReasonCode, limits: Any) -> None:
+    def _await(self, failed: int, mid: int | None, answered: Answered) -> None:
+        if failed or mid is None:
+            raise self._failure
+        self._unanswered[mid] = (time.monotonic(), answered)
+
+    def _answer(self, mid: int, reason: ReasonCode | None) -> None:
+        if waiting := self._unanswered.pop(mid, None):
+            waiting[1](str(reason) if reason is not None and reason.is_failure else None)
+
+    def _on_connect(self, _c: Any, _u: Any, _f: Any, reason: ReasonCode, stated: Any) -> None:
         self._connack = reason
-        self._max_unanswered = min(MAX_UNANSWERED, getattr(limits, "ReceiveMaximum", 0xFFFF))
+        if not reason.is_failure:
+            self._max_unanswered = min(MAX_UNANSWERED, getattr(stated, "ReceiveMaximum", 0xFFFF))
+            self.limits = Limits(
+                retain=bool(getattr(stated, "RetainAvailable", self.limits.retain)),
+                qos=getattr(stated, "MaximumQoS", self.limits.qos),
+                packet_bytes=getattr(stated, "MaximumPacketSize", None),
+            )
 
     def _on_disconnect(self, _c: Any, _u: Any, flags: Any, reason: ReasonCode, _p: Any) -> None:
         if flags.is_disconnect_packet_from_server:
-            self._cause = f"the broker closed the connection ({reason})"
+            self._failure = HungUp(f"the broker closed the connection ({reason})")
         elif reason == "Keep alive timeout":
-            self._cause = "the broker stopped answering"
-
-    def _on_message(self, _c: Any, _u: Any, message: paho.MQTTMessage) -> None:
-        if len(message.payload) <= MAX_INCOMING_BYTES:
-            self.inbox.append((message.topic, bytes(message.payload)))
-
-
-def connect(
-    settings: MqttSettings,
-    address: Address,
-    client_id: str,
-    request: Callable[[Connection], None],
-    spoke_v5: bool = False,
-) -> Connection:
-    """Connect in the newest version that the broker speaks. `request` sends each CONNECT."""
-
-    def attempt(v5: bool) -> Connection:
-        connection = Connection(settings, address, client_id, v5)
-        try:
-            request(connection)
-            connection.await_acceptance()
-        except BaseException:
-            connection.drop()
-            raise
-        return connection
-
-    try:
-        return attempt(v5=settings.protocol != "3.1.1")
-    except (VersionRefused, NoAnswer) as error:
-        if settings.protocol != "auto" or (spoke_v5 and isinstance(error, NoAnswer)):
-            raise
-    return attempt(v5=False)
+            self._failure = LinkError("the broker stopped answering")

@@ -10,24 +10,19 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from idlerwatch.core.messages import Condition, Event, Verdict
-from idlerwatch.outputs.mqtt import is_alarm
+from idlerwatch.core.tags import TAGS
+from idlerwatch.outputs.topics import IdlerKey
 
-Idler = tuple[str, str]
 LABELS = ("conveyor", "idler")
 
 GAUGES: dict[str, tuple[str, Callable[[Verdict], float | None]]] = {
-    "alarm": ("1 while an alarm stands, held ones included.", is_alarm),
-    "severity": ("0 to 100, for ranking idlers.", lambda v: v.severity),
     "sensor_ok": ("1 while the microphone gives usable sound.", lambda v: v.sensor == "ok"),
-    "envsi": ("The cross-check's ENVSI.", lambda v: v.cross_check.envsi if v.cross_check else None),
-    "baseline_score": (
-        "Distance from the microphone's normal sound.",
-        lambda v: v.baseline.score if v.baseline else None,
-    ),
+    **{tag.metric: (f"The tag {tag.name}.", tag.read) for tag in TAGS if tag.metric},
 }
+INFO_LABELS = ("asset", "fault", "roller", "trend")
 COUNTERS = {
     "windows": "Seconds judged.",
-    "events": "Changes of condition, fault or sensor.",
+    "events": "Changes of condition, finding or sensor.",
     "dropped_windows": "Windows lost to a gap in the sound or shed under overload.",
 }
 LINK_METRICS: dict[str, tuple[type[GaugeMetricFamily | CounterMetricFamily], str, str]] = {
@@ -44,8 +39,8 @@ class Metrics(Collector):
     def __init__(self) -> None:
         self.links: Mapping[str, Callable[[], dict[str, Any]]] = {}
         """Each broker output's `status` method, by the name to give it."""
-        self._latest: dict[Idler, tuple[float, Verdict]] = {}
-        self._counts: dict[str, Tally[Idler]] = {name: Tally() for name in COUNTERS}
+        self._latest: dict[IdlerKey, tuple[float, Verdict]] = {}
+        self._counts: dict[str, Tally[IdlerKey]] = {name: Tally() for name in COUNTERS}
         self._registry = CollectorRegistry()
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
@@ -56,16 +51,23 @@ class Metrics(Collector):
             registry=self._registry,
         )
 
+    def start(self) -> None:
+        """The dashboard's server does the serving."""
+
+    def close(self) -> None:
+        pass
+
     def publish(self, verdict: Verdict, event: Event | None) -> None:
         idler = (verdict.conveyor, verdict.idler)
         self._latest[idler] = (time.monotonic(), verdict)
         self._counts["windows"][idler] += 1
-        self._counts["events"][idler] += event is not None
+        if event:
+            self._counts["events"][idler] += 1
 
     def dropped(self, conveyor: str, idler: str, windows: int = 1) -> None:
         self._counts["dropped_windows"][conveyor, idler] += windows
 
-    def keep_only(self, idlers: Collection[Idler]) -> None:
+    def keep_only(self, idlers: Collection[IdlerKey]) -> None:
         """Stop reporting idlers that a reload removed."""
         self._latest = {key: value for key, value in self._latest.items() if key in idlers}
 
@@ -80,11 +82,15 @@ class Metrics(Collector):
         ages = GaugeMetricFamily(
             "idlerwatch_verdict_age_seconds", "Time since the last verdict.", labels=LABELS
         )
+        info = GaugeMetricFamily(
+            "idlerwatch_idler_info", "1, with the idler's texts.", labels=(*LABELS, *INFO_LABELS)
+        )
         for idler, (then, verdict) in latest.items():
+            info.add_metric((*idler, *(getattr(verdict, name) or "" for name in INFO_LABELS)), 1)
             ages.add_metric(idler, time.monotonic() - then)
             for condition in get_args(Condition):
                 conditions.add_metric((*idler, condition), verdict.condition == condition)
-        yield from (conditions, ages)
+        yield from (conditions, ages, info)
         for name, (meaning, read) in GAUGES.items():
             gauge = GaugeMetricFamily(f"idlerwatch_{name}", meaning, labels=LABELS)
             for idler, (_, verdict) in latest.items():

@@ -1,105 +1,157 @@
 """Whether a belt runs, and how fast, from the topics on which a PLC publishes."""
 
-import json
-import logging
 import math
+import threading
 import time
-from collections.abc import Callable
-from typing import Annotated, Self
+from collections.abc import Callable, Collection
+from typing import Any
 
-from pydantic import AfterValidator, Field, model_validator
-
-from idlerwatch.core.settings import Strict
+from idlerwatch.core.messages import PlcSignal
 from idlerwatch.diagnosis.belt import CREEPING, Belt
+from idlerwatch.service.plc_settings import PlcSettings, Signal, SparkplugSource
+from idlerwatch.service.plc_sparkplug import SparkplugNode
+from idlerwatch.service.plc_values import Value, find, implausible, parse
 
-log = logging.getLogger(__name__)
+__all__ = ["Plc", "PlcSettings"]
 
-MAX_PAYLOAD_BYTES = 1024
 FASTEST = 2.0
 """More than this multiple of the usual speed is a wrong unit or a broken sensor."""
-WORDS = {"true": 1.0, "on": 1.0, "running": 1.0, "false": 0.0, "off": 0.0, "stopped": 0.0}
+SLOWEST_START_S = 120.0
+"""A long belt may be said to run this long before it is up to a speed that counts."""
+WORST_FIRST: tuple[PlcSignal, ...] = ("implausible", "missing", "stale", "ok")
 
-
-def _one_topic(topic: str) -> str:
-    if not topic.isprintable() or "+" in topic or "#" in topic:
-        raise ValueError("give one whole topic, without + # or control characters")
-    return topic
-
-
-Topic = Annotated[str, Field(min_length=1, max_length=1024), AfterValidator(_one_topic)]
-
-
-class PlcSettings(Strict):
-    running_topic: Topic | None = Field(default=None, description="Carries true or false.")
-    speed_topic: Topic | None = Field(
-        default=None, description="Carries the speed, in the unit of the conveyor's own."
-    )
-    max_age_s: float = Field(default=60, gt=0, description="An older value is not believed.")
-
-    @model_validator(mode="after")
-    def _has_a_topic(self) -> Self:
-        if self.running_topic == self.speed_topic:
-            raise ValueError("give running_topic, speed_topic, or a different topic for each")
-        return self
-
-    @property
-    def topics(self) -> list[str]:
-        return [topic for topic in (self.running_topic, self.speed_topic) if topic]
-
-
-def read_value(payload: bytes) -> float | None:
-    """A number or a word, bare or as {"value": ...}. None for anything else."""
-    if len(payload) > MAX_PAYLOAD_BYTES:
-        return None
-    try:
-        text = payload.decode("utf-8-sig").strip(" \t\r\n\0").lower()
-        if text.startswith("{"):
-            text = str(json.loads(text)["value"]).lower()
-        text = text.strip('"')
-        value = WORDS[text] if text in WORDS else float(text)
-    except (ValueError, KeyError, RecursionError):
-        return None
-    return value if math.isfinite(value) else None
+NOTHING = Value(None, "missing", "has not arrived; check the topic and the broker's access rules")
+RETAINED = "has come only as a retained message, which may be of any age; have the PLC repeat it"
 
 
 class Plc:
-    """The latest value on each topic. One thread may `hear` while another asks for a `belt`."""
+    """The latest value of each signal. One thread may `hear` while others ask for a `belt`."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
-        self._clock = clock
-        self._latest: dict[str | None, tuple[float | None, float]] = {}
-        self._warned: set[str] = set()
+        self.sparkplug_nodes: dict[tuple[str, str], SparkplugNode] = {}
+        self._clock, self._lock = clock, threading.Lock()
+        self._json_signals: dict[str, list[Signal]] = {}
+        self._latest: dict[Signal, tuple[Value, float]] = {}
+        self._standing_since: dict[tuple[PlcSettings, float | None], float] = {}
 
-    def hear(self, topic: str, payload: bytes) -> None:
-        value = read_value(payload)
-        self._latest[topic] = value, self._clock()
-        if value is None:
-            self._warn_once(topic, "not a number, true or false")
+    def watch(self, plcs: Collection[PlcSettings]) -> None:
+        """Name the signals to keep. Call it before each new link is made."""
+        signals = {signal for settings in plcs for signal in settings.signals}
+        sources = filter(None, (SparkplugSource.of(signal.topic) for signal in signals))
+        with self._lock:
+            self._latest = {s: latest for s, latest in self._latest.items() if s in signals}
+            self.sparkplug_nodes = {
+                (group, node): SparkplugNode(group, node, signals) for group, node, _ in sources
+            }
+            self._json_signals = {}
+            for signal in signals:
+                if not signal.metric:
+                    self._json_signals.setdefault(signal.topic, []).append(signal)
+
+    @property
+    def topics(self) -> set[str]:
+        return set(self._json_signals).union(*(n.topics for n in self.sparkplug_nodes.values()))
+
+    def hear(self, topic: str, payload: bytes, retained: bool = False) -> None:
+        news: dict[Signal, Value] = {}
+        source = SparkplugSource.of(topic)
+        if source and (node := self.sparkplug_nodes.get((source.group, source.node))):
+            news = node.hear(topic.split("/")[2], source.device, payload)
+        elif signals := self._json_signals.get(topic):
+            news = self._find_all(signals, parse(payload))
+        with self._lock:
+            for signal, value in news.items():
+                if not retained:
+                    self._latest[signal] = value, self._clock()
+                elif self._latest.get(signal, (NOTHING,))[0].state == "missing":
+                    # A broker hands a dead PLC's last word to each new subscriber, for ever.
+                    shown = Value(value.number, "stale", RETAINED) if value.state == "ok" else value
+                    self._latest[signal] = shown, self._clock()
+
+    def lose_touch(self) -> None:
+        """The link is down. JSON values age by themselves, but Sparkplug's do not."""
+        for node in self.sparkplug_nodes.values():
+            with self._lock:
+                for signal, value in node.lose_touch().items():
+                    if signal in self._latest:
+                        self._latest[signal] = value, self._clock()
+
+    def values(self, settings: PlcSettings, usual_speed: float | None) -> dict[Signal, Value]:
+        """Each signal as the PLC gave it, unscaled. Only one that is `ok` is believed."""
+        values = {signal: self._aged(signal, settings) for signal in settings.signals}
+        running = standing = None
+        for signal, value in values.items():
+            if value.number is None:
+                continue
+            if signal.name == "running":
+                running = value.state == "ok" and value.number == 1
+                trouble = None if value.number in (0, 1) else "is neither true nor false"
+            elif (ratio := speed_ratio(value, settings, usual_speed)) is not None:
+                standing = signal if value.state == "ok" and ratio < CREEPING else None
+                too_fast = f"is over {FASTEST:g} times the usual speed; check speed_scale"
+                trouble = too_fast if ratio > FASTEST else None
+            else:
+                continue
+            if trouble:
+                values[signal] = implausible(trouble)._replace(number=value.number)
+        if self._lasts((settings, usual_speed), bool(running and standing)) and standing:
+            trouble = "shows no speed on a running belt; check its sensor and speed_scale"
+            values[standing] = implausible(trouble)._replace(number=values[standing].number)
+        return values
 
     def belt(self, settings: PlcSettings | None, usual_speed: float | None) -> Belt:
         if not settings:
             return Belt()
-        running = self._value(settings.running_topic, settings.max_age_s)
-        speed = self._value(settings.speed_topic, settings.max_age_s)
-        ratio = abs(speed) / usual_speed if speed is not None and usual_speed else None
-        if running not in (None, 0, 1):
-            running = None
-            self._warn_once(str(settings.running_topic), "neither true nor false")
-        if ratio is not None and ratio > FASTEST:
-            ratio = None
-            self._warn_once(str(settings.speed_topic), f"over {FASTEST:g} times the usual speed")
+        values = self.values(settings, usual_speed)
+        state = min((value.state for value in values.values()), key=WORST_FIRST.index)
+        believed = {signal.name: value for signal, value in values.items() if value.state == "ok"}
+        running = bool(believed["running"].number) if "running" in believed else None
+        ratio = speed_ratio(believed.get("speed", NOTHING), settings, usual_speed)
         if ratio is None:
-            return Belt(None if running is None else bool(running))
+            return Belt(running, signal=state)
         if ratio < CREEPING:
             # A dead speed sensor must not silence a belt that is said to be running.
-            return Belt() if running else Belt(running=False)
-        return Belt(running != 0, ratio)
+            return Belt(None if running else False, signal=state)
+        return Belt(running is not False, ratio, state)
 
-    def _value(self, topic: str | None, max_age_s: float) -> float | None:
-        value, heard_s = self._latest.get(topic, (None, 0))
-        return value if self._clock() - heard_s <= max_age_s else None
+    def problems(self, conveyor: str, settings: PlcSettings, speed: float | None) -> list[str]:
+        return [
+            f"The PLC's {signal.name} signal for {conveyor} ({signal}) {value.trouble}."
+            for signal, value in self.values(settings, speed).items()
+            if value.state != "ok"
+        ]
 
-    def _warn_once(self, topic: str, problem: str) -> None:
-        if topic not in self._warned:
-            self._warned.add(topic)
-            log.warning("a message on %s is %s; such values count as not known", topic, problem)
+    def _find_all(self, signals: list[Signal], message: Any) -> dict[Signal, Value]:
+        news = {}
+        for signal in signals:
+            if value := find(signal, message):
+                news[signal] = value
+            elif signal not in self._latest:
+                trouble = f"is in none of the messages on that topic; check {signal.name}_path"
+                news[signal] = Value(None, "missing", trouble)
+        return news
+
+    def _aged(self, signal: Signal, settings: PlcSettings) -> Value:
+        value, heard_s = self._latest.get(signal, (NOTHING, 0))
+        # Sparkplug sends only changes, and says so itself when a node dies.
+        ages = not signal.metric or "max_age_s" in settings.model_fields_set
+        max_age_s = settings.max_age_s if ages else math.inf
+        if value.state == "ok" and self._clock() - heard_s > max_age_s:
+            return Value(value.number, "stale", f"is stale: none has come for {max_age_s:g} s")
+        return value
+
+    def _lasts(self, key: tuple[PlcSettings, float | None], standing: bool) -> bool:
+        """Whether a belt that is said to run has stood for longer than a start takes."""
+        with self._lock:
+            if not standing:
+                self._standing_since.pop(key, None)
+                return False
+            now_s = self._clock()
+            return now_s - self._standing_since.setdefault(key, now_s) > SLOWEST_START_S
+
+
+def speed_ratio(value: Value, settings: PlcSettings, usual_speed: float | None) -> float | None:
+    """A belt that runs backwards turns its rollers just as fast."""
+    if value.number is None or not usual_speed:
+        return None
+    return abs(value.number) * settings.speed_scale / usual_speed

@@ -10,6 +10,7 @@ import sqlite3
 import threading
 import zlib
 from collections import OrderedDict
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,7 +29,7 @@ INSERT INTO counter VALUES (0)
 """
 
 
-class Entry(NamedTuple):
+class Queued(NamedTuple):
     id: int
     topic: str
     payload: bytes
@@ -41,17 +42,18 @@ class Entry(NamedTuple):
 
 
 class Outbox:
-    """Any thread may use it. Only a file in a newer format raises, and only when it is opened."""
+    """Any thread may use it, and nothing raises. A file in a newer format is left untouched."""
 
-    def __init__(self, path: Path, limit: int) -> None:
+    def __init__(self, path: Path, limit: int, log_drops: bool = True) -> None:
         self.last_id = 0
         self.counter = 0
         """A number for the owner to keep across restarts; see `set_counter`."""
-        self._path, self._limit = path, limit
+        self._path, self._limit, self._log_drops = path, limit, log_drops
+        self._saved_counter: int | None = None
         self._lock = threading.Lock()
-        self._entries: OrderedDict[int, Entry] = OrderedDict()
+        self._entries: OrderedDict[int, Queued] = OrderedDict()
         self._routine: OrderedDict[int, None] = OrderedDict()
-        self._unsaved: dict[int, Entry] = {}
+        self._unsaved: dict[int, Queued] = {}
         self._undeleted: list[int] = []
         self._dropped = 0
         self._overflowing = self._closed = False
@@ -66,23 +68,26 @@ class Outbox:
         When the outbox is full the oldest message goes, an urgent one only if all are urgent.
         """
         with self._lock:
-            entry = Entry(self.last_id + 1, topic, payload, urgent)
-            self._add(entry)
-            self._unsaved[entry.id] = entry
-            if len(self._entries) > self._limit:
-                self._forget(next(iter(self._routine or self._entries)))
-                self._dropped += 1
-                if not self._overflowing:
-                    log.error("%s is full; old events are dropped, alarms last", self._path)
-                self._overflowing = True
+            self._append(topic, payload, urgent)
             self._save(sync=urgent)
 
-    def after(self, last_id: int) -> Entry | None:
+    def extend(self, messages: Iterable[Queued]) -> None:
+        """Put another outbox's messages, in one write."""
+        with self._lock:
+            for message in messages:
+                self._append(message.topic, message.payload, message.urgent)
+            self._save(sync=True)
+
+    def after(self, last_id: int) -> Queued | None:
         """The oldest message that was put after `last_id`."""
         with self._lock:
             first = max(last_id + 1, next(iter(self._entries), self.last_id))
             found = map(self._entries.get, range(first, self.last_id + 1))
             return next(filter(None, found), None)
+
+    def all(self) -> list[Queued]:
+        with self._lock:
+            return list(self._entries.values())
 
     def remove(self, *ids: int) -> None:
         with self._lock:
@@ -104,13 +109,35 @@ class Outbox:
     def status(self) -> dict[str, Any]:
         return {"queued": len(self._entries), "dropped": self._dropped, "disk_error": self._error}
 
+    def problems(self) -> list[str]:
+        found = []
+        if self._error:
+            found.append(
+                f"{self._path} cannot be written ({self._error}). Events still go out, but a "
+                "restart would lose those that are waiting."
+            )
+        if self._overflowing and self._log_drops:
+            found.append(f"{self._path} is full, so its oldest events are being dropped.")
+        return found
+
     def close(self) -> None:
         self.retry()
         with self._lock:
             self._closed = True
             self._disconnect()
 
-    def _add(self, entry: Entry) -> None:
+    def _append(self, topic: str, payload: bytes, urgent: bool) -> None:
+        entry = Queued(self.last_id + 1, topic, payload, urgent)
+        self._add(entry)
+        self._unsaved[entry.id] = entry
+        if len(self._entries) > self._limit:
+            self._forget(next(iter(self._routine or self._entries)))
+            self._dropped += 1
+            if self._log_drops and not self._overflowing:
+                log.error("%s is full; old events are dropped, alarms last", self._path)
+            self._overflowing = True
+
+    def _add(self, entry: Queued) -> None:
         self._entries[entry.id] = entry
         self.last_id = entry.id
         if not entry.urgent:
@@ -125,6 +152,8 @@ class Outbox:
         try:
             try:
                 self._database = open_database(self._path, SCHEMA, FORMAT)
+            except UserError:
+                return  # a newer format; each attempt to save reports it
             except (sqlite3.Error, OSError):
                 self._read_on_full_disk()
             else:
@@ -144,7 +173,7 @@ class Outbox:
         """Take up every sound row, then raise if there was any other."""
         sound = True
         for *fields, checksum in database.execute("SELECT * FROM message ORDER BY id"):
-            if (entry := Entry(*fields)).checksum == checksum and entry.id > self.last_id:
+            if (entry := Queued(*fields)).checksum == checksum and entry.id > self.last_id:
                 self._add(entry)
             else:
                 sound = False
@@ -161,7 +190,7 @@ class Outbox:
     def _disconnect(self) -> None:
         if self._database:
             self._database.close()
-        self._database = None
+        self._database = self._saved_counter = None
 
     def _save(self, sync: bool = False) -> None:
         if self._closed:
@@ -190,9 +219,11 @@ class Outbox:
         if self._error:  # with nothing left to write, only this shows that there is room again
             database.execute(f"PRAGMA user_version = {FORMAT}")
         with database:
-            database.execute("UPDATE counter SET value = ?", (self.counter,))
+            if self.counter != self._saved_counter:
+                database.execute("UPDATE counter SET value = ?", (self.counter,))
             database.executemany("DELETE FROM message WHERE id = ?", zip(self._undeleted))
             database.executemany(
                 "INSERT OR REPLACE INTO message VALUES (?, ?, ?, ?, ?)",
                 ((*entry, entry.checksum) for entry in self._unsaved.values()),
             )
+        self._saved_counter = self.counter

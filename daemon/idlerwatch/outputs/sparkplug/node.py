@@ -2,26 +2,28 @@
 
 import threading
 import time
-from collections import deque
-from datetime import UTC, datetime
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, Field, StrictBool, ValidationError
+from pydantic import BaseModel, StrictBool, ValidationError
 
-from idlerwatch.core.errors import UserError
 from idlerwatch.core.messages import Event, Verdict
-from idlerwatch.core.settings import Name, Strict
-from idlerwatch.outputs.broker import MqttSettings
-from idlerwatch.outputs.connection import Connection, LinkError, Packet
-from idlerwatch.outputs.link import LEAVE_S, Link
-from idlerwatch.outputs.mqtt import record
-from idlerwatch.outputs.sparkplug.payload import asks_rebirth, encode
+from idlerwatch.core.tags import facts
+from idlerwatch.outputs.broker import Address, MqttSettings
+from idlerwatch.outputs.connection import Connection, LinkError
+from idlerwatch.outputs.events import record
+from idlerwatch.outputs.link import LEAVE_S, Link, Session, refused
+from idlerwatch.outputs.mqtt import unheard
+from idlerwatch.outputs.packets import Packet, Received
+from idlerwatch.outputs.sparkplug.backlog import Backlog
+from idlerwatch.outputs.sparkplug.echo import Echo
+from idlerwatch.outputs.sparkplug.payload import NAMESPACE, asks_rebirth, encode, topic
 from idlerwatch.outputs.sparkplug.reporter import SEQUENCE_LENGTH, Reporter, bd_seq_tag
-from idlerwatch.storage.outbox import Outbox
+from idlerwatch.outputs.sparkplug.settings import SparkplugSettings, device_name, devices
+from idlerwatch.outputs.topics import IdlerKey
 
-NAMESPACE = "spBv1.0"
 FIRST_VERDICTS_S = 5.0
 """How long the first birth waits for every idler, so that a restart does not blink an alarm."""
 WALK_AFTER_S = 2.0
@@ -33,24 +35,11 @@ REPLAY_KEEPALIVES = 3
 """A dead link takes up to two keep-alives to find, and may have lost all that was sent in them."""
 BIRTH_SPACING_S = 1.0
 """A storm of rebirth requests must not take the processor from the diagnosis."""
+UNHEARD_BIRTH_S = 60.0
+"""How often the node is born again while its births do not come back."""
+RETRY_DISK_S = 10.0
 EVENTS_PER_STEP = 100
-
-
-class SparkplugSettings(Strict):
-    group: Name | None = Field(default=None, description="The group id. Default: the site.")
-    primary_host: Name | None = Field(
-        default=None, description="Publish only while the host with this id is online."
-    )
-    interval_s: int = Field(
-        default=10, ge=1, le=3600, description="How often drifting figures are sent."
-    )
-    replay_s: int = Field(
-        default=90,
-        ge=0,
-        le=3600,
-        description="How far before an outage was noticed the replay starts. It should exceed 1.5 "
-        "of the primary host's keep-alives, and is never under 3 of this node's.",
-    )
+"""A long replay must leave time to read the socket."""
 
 
 class HostState(BaseModel):
@@ -58,7 +47,7 @@ class HostState(BaseModel):
     timestamp: int
 
 
-class SparkplugOutput:
+class SparkplugOutput(Session):
     def __init__(
         self,
         settings: SparkplugSettings,
@@ -66,144 +55,214 @@ class SparkplugOutput:
         site: str,
         node: str,
         data_dir: Path,
-        idlers: list[tuple[str, str]],
+        idlers: list[IdlerKey],
     ) -> None:
         self._settings, self._group, self._node = settings, settings.group or site, node
-        self._latest = {_device(c, i): _unheard(c, i) for c, i in idlers}
-        if len(self._latest) < len(idlers):
-            devices = [_device(*idler) for idler in idlers]
-            twice = max(devices, key=devices.count)
-            raise UserError(f"two idlers would be the Sparkplug device {twice}; rename one")
-        self._replay_s = max(settings.replay_s, REPLAY_KEEPALIVES * mqtt_settings.keepalive_s)
+        self._latest = {
+            device: unheard(*key, "Waiting for the first sound.")
+            for device, key in devices(idlers).items()
+        }
+        replay_s = max(settings.replay_s, REPLAY_KEEPALIVES * mqtt_settings.keepalive_s)
+        self._backlog = Backlog(
+            data_dir, mqtt_settings.outbox_events, replay_s, bool(settings.primary_host)
+        )
+        self._outbox = self._backlog.outbox
         self._host_patience_s = WALK_AFTER_S if mqtt_settings.addresses[1:] else LOOK_AGAIN_S
-        self._outbox = Outbox(data_dir / "sparkplug.sqlite", mqtt_settings.outbox_events)
-        subscriptions = {self._topic("NCMD"): self._on_command}
-        if settings.primary_host:
-            subscriptions[f"{NAMESPACE}/STATE/{settings.primary_host}"] = self._on_host_state
+        hosts = f"{NAMESPACE}/STATE/{settings.primary_host or '+'}"
+        commands = [self._topic("NCMD"), self._topic("DCMD", "+"), hosts]
+        echoes = [self._topic("NBIRTH"), self._topic("DBIRTH", "+")]
+        self.topics = dict.fromkeys(commands, 1) | dict.fromkeys(echoes, 0)
+        self.optional_topics = [commands[1], *echoes] + ([] if settings.primary_host else [hosts])
         client_id = f"idlerwatch-sparkplug:{self._group}:{node}"
-        self._link = Link("Sparkplug", mqtt_settings, client_id, self, subscriptions)
+        self._link = Link("Sparkplug", mqtt_settings, client_id, self)
         self._lock = threading.Lock()
         self._unheard = set(self._latest)
         self._unreported: set[str] = set()
+        self._reported: dict[str, tuple[tuple[object, ...], float]] = {}
         self._reporter: Reporter | None = None
+        self._echo, self._address = Echo(), mqtt_settings.addresses[0]
+        self._without_echo: set[Address] = set()
+        self._refusal: str | None = None
         self._host: HostState | None = None
-        self._rebirth = False
-        self._bd_seq = self._cursor = self._last_historical = 0
-        self._sent: deque[tuple[float, int]] = deque()
-        self._evidence_due: dict[str, float] = {}
-        self._started = self._connected_at = self._next_birth = 0.0
+        self._host_sessions: dict[str, int] = {}
+        self._host_asked = self._greeted = self._ready = False
+        self._bd_seq = 0
+        self._started = self._connected_at = self._next_birth = self._next_disk_retry = 0.0
 
     @property
     def connected(self) -> bool:
-        """Whether the node is born, which needs the primary host as well as a broker."""
-        return self._link.connected and self._reporter is not None
+        """Whether the node is born, and the broker is known to pass its messages on."""
+        return self._link.connected and self._reporter is not None and self._echo.confirmed
 
     def status(self) -> dict[str, Any]:
-        """As MqttOutput's. `queued` includes what was sent but may yet have to be replayed."""
-        status = self._link.status() | self._outbox.status() | {"connected": self.connected}
-        if self._link.connected and not self._host_online:
-            status["error"] = self._host_missing
-        return status
+        """`queued` includes what was sent but may yet have to be replayed."""
+        return self._link.status() | self._outbox.status() | {"connected": self.connected}
+
+    def problems(self) -> list[str]:
+        return self._link.problems() + self._outbox.problems()
 
     def start(self) -> None:
         self._started = time.monotonic()
         self._link.start()
 
+    def reconnect(self) -> None:
+        self._link.reconnect()
+
     def publish(self, verdict: Verdict, event: Event | None) -> None:
-        device = _device(verdict.conveyor, verdict.idler)
+        device, new = device_name(verdict.conveyor, verdict.idler), facts(verdict)
+        if device not in self._latest:
+            return  # it was on its way when a reload removed the idler
+        now = time.monotonic()
         with self._lock:
             if event:
                 record(self._outbox, device, event)
             self._latest[device] = verdict
-            self._unreported.add(device)
             self._unheard.discard(device)
+            old, due = self._reported.get(device, (None, 0))
+            if not event and new == old and now < due:
+                return
+            self._reported[device] = new, now + self._settings.interval_s - 0.5
+            self._unreported.add(device)
         self._link.wake()
 
     def close(self) -> None:
         self._link.close()
-        self._outbox.close()
+        self._backlog.close()
 
     # The link's session.
 
     def request(self, connection: Connection) -> None:
-        self._reporter, self._host, self._cursor, self._next_birth = None, None, 0, 0
-        self._sent.clear()
+        self._reporter = self._host = self._refusal = None
+        self._echo, self._address, self._next_birth = Echo(), connection.address, 0
+        self._greeted = self._ready = False
         self._bd_seq = self._outbox.counter % SEQUENCE_LENGTH
-        connection.request(will=self._death())
+        connection.request(will=self._death(self._bd_seq))
         self._outbox.set_counter(self._bd_seq + 1)  # only a CONNECT that was sent counts
         self._connected_at = time.monotonic()
 
     def step(self, connection: Connection) -> None:
         now = time.monotonic()
-        if not self._host_online:
+        if self._refusal:
+            raise LinkError(self._refusal)
+        if not self._ready:
+            self._greet(connection)
+        elif not self._host_online:
             if self._reporter or now - self._connected_at > self._host_patience_s:
                 self.leave(connection, now + LEAVE_S)
                 raise LinkError(self._host_missing)
-        elif self._reporter and not self._rebirth:
+        elif self._reporter and not self._host_asked:
             self._report(self._reporter, connection, now)
         elif connection.clear and now >= self._next_birth:
             self._be_born(connection, now)
-        self._forget_delivered(now)
+        if self._echo.overdue:
+            if self._echo.silent and connection.states_refusals:
+                self._link.reconnect()  # to greet the broker with a death
+            elif now > self._next_birth + UNHEARD_BIRTH_S:
+                self._host_asked = True  # the rules may have been corrected
+        if now > self._next_disk_retry:
+            self._next_disk_retry = now + RETRY_DISK_S
+            self._backlog.retry()
+
+    def receive(self, connection: Connection, messages: Sequence[Received]) -> None:
+        for message in messages:
+            if message.topic.startswith(f"{NAMESPACE}/STATE/"):
+                self._hear_host(message)
+            elif message.topic == self._topic("NCMD"):
+                self._host_asked |= asks_rebirth(message.payload)
+            else:  # an echo, or a device command: no device has a tag that can be written
+                self._echo.hear(message.topic)
 
     def leave(self, connection: Connection, deadline: float) -> None:
         self._reporter = None
-        connection.send(self._death())
+        connection.send(self._death(self._bd_seq))
         connection.settle(deadline)
         connection.disconnect(with_will=True)
+
+    def hung_up(self) -> str | None:
+        return self._refusal or self._echo.trouble()
+
+    def ended(self) -> None:
+        if self._echo.silent:
+            self._without_echo.add(self._address)
+        elif self._echo.confirmed:
+            self._without_echo.discard(self._address)
+
+    def troubles(self) -> list[str]:
+        if self._ready and not self._host_online:
+            return [self._host_missing]
+        trouble = self._echo.trouble() if self._echo.overdue else None
+        return [trouble] if trouble else []
+
+    def _greet(self, connection: Connection) -> None:
+        """Wait for one answer, by when the subscriptions hold and any retained STATE has come."""
+
+        def death_answered(refusal: str | None) -> None:
+            self._refusal = refusal and refused(self._topic("NDEATH"), refusal)
+            self._ready = self._echo.death_accepted = not refusal
+
+        if self._greeted:
+            return
+        self._greeted = True
+        if connection.address in self._without_echo and connection.states_refusals:
+            last_session = (self._bd_seq - 1) % SEQUENCE_LENGTH
+            connection.send(self._death(last_session), death_answered)
+        else:
+            connection.round_trip(lambda _: setattr(self, "_ready", True))
 
     def _be_born(self, connection: Connection, now: float) -> None:
         if self._unheard and now - self._started < FIRST_VERDICTS_S:
             return
         with self._lock:
-            devices, self._last_historical = dict(self._latest), self._outbox.last_id
-            self._unreported = set(devices)
-        self._rebirth, self._next_birth = False, now + BIRTH_SPACING_S
-        self._reporter = Reporter(partial(self._send, connection), self._bd_seq, devices)
+            latest, self._unreported = dict(self._latest), set(self._latest)
+            self._backlog.rewind(self._host_asked)
+        self._host_asked, self._next_birth = False, now + BIRTH_SPACING_S
+        births = [self._topic("DBIRTH", device) for device in latest]
+        self._echo.expect(self._topic("NBIRTH"), births)
+        self._reporter = Reporter(partial(self._send, connection), self._bd_seq, latest)
+        connection.round_trip(self._echo.births_read)
         self._link.wake()
 
     def _report(self, reporter: Reporter, connection: Connection, now: float) -> None:
         """Every event in order, then the latest verdicts, which are newer than all of them."""
+        if self._echo.confirmed:
+            self._backlog.forget_outlived(now)
         for _ in range(EVENTS_PER_STEP):
             if not connection.clear:
                 return
             with self._lock:
-                if not (entry := self._outbox.after(self._cursor)):
+                if not (taken := self._backlog.take(now)):
                     verdicts = {device: self._latest[device] for device in self._unreported}
                     self._unreported = set()
                     break
-            self._cursor = entry.id
-            self._sent.append((now, entry.id))
+            queued, historical = taken
             try:
-                event = Event.model_validate_json(entry.payload)
+                event = Event.model_validate_json(queued.payload)
             except ValidationError:  # such as NaN, which JSON loses; the latest verdict still goes
                 continue
-            if entry.id > self._last_historical:
-                reporter.update(entry.topic, event, evidence=True)
-            elif entry.topic in self._latest:  # or else the idler is no longer configured
-                reporter.replay(entry.topic, event)
+            if queued.topic in self._latest:  # or else the idler is no longer configured
+                (reporter.replay if historical else reporter.update)(queued.topic, event)
         else:
             self._link.wake()
             return
         for device, verdict in verdicts.items():
-            if due := now >= self._evidence_due.get(device, 0):
-                self._evidence_due[device] = now + self._settings.interval_s - 0.5
-            reporter.update(device, verdict, evidence=due)
+            reporter.update(device, verdict)
+        reporter.summarise()
 
-    def _forget_delivered(self, now: float) -> None:
-        """Nothing is acknowledged. An event counts as delivered once the session outlives it."""
-        delivered = []
-        while self._sent and now - self._sent[0][0] > self._replay_s:
-            delivered.append(self._sent.popleft()[1])
-        if delivered:
-            self._outbox.remove(*delivered)
-
-    def _on_command(self, payload: bytes) -> None:
-        self._rebirth |= asks_rebirth(payload)
-
-    def _on_host_state(self, payload: bytes) -> None:
-        state = HostState.model_validate_json(payload)
-        if not self._host or state.timestamp >= self._host.timestamp:
+    def _hear_host(self, message: Received) -> None:
+        """A host with a new session has missed all since its old one, even if no will said so."""
+        try:
+            state = HostState.model_validate_json(message.payload)
+        except ValidationError:
+            return
+        if self._settings.primary_host:
+            if self._host and state.timestamp < self._host.timestamp:
+                return
             self._host = state
+        if not state.online:
+            if self._host_sessions.get(message.topic, state.timestamp) <= state.timestamp:
+                self._host_sessions.pop(message.topic, None)
+        elif self._host_sessions.get(message.topic) != state.timestamp:
+            self._host_sessions[message.topic], self._host_asked = state.timestamp, True
 
     @property
     def _host_online(self) -> bool:
@@ -214,20 +273,11 @@ class SparkplugOutput:
     def _host_missing(self) -> str:
         return f"the primary host {self._settings.primary_host} is not online"
 
-    def _death(self) -> Packet:
-        return Packet(self._topic("NDEATH"), encode(bd_seq_tag(self._bd_seq), seq=None), qos=1)
+    def _death(self, bd_seq: int) -> Packet:
+        return Packet(self._topic("NDEATH"), encode(bd_seq_tag(bd_seq), seq=None), qos=1)
 
     def _send(self, connection: Connection, kind: str, device: str | None, payload: bytes) -> None:
         connection.send(Packet(self._topic(kind, device), payload))
 
     def _topic(self, kind: str, device: str | None = None) -> str:
-        return "/".join(filter(None, (NAMESPACE, self._group, kind, self._node, device)))
-
-
-def _device(conveyor: str, idler: str) -> str:
-    return f"{conveyor}_{idler}"
-
-
-def _unheard(conveyor: str, idler: str) -> Verdict:
-    now = datetime.now(UTC)
-    return Verdict(conveyor=conveyor, idler=idler, time=now, condition="unknown", sensor="no_audio")
+        return topic(self._group, kind, self._node, device)

@@ -6,11 +6,15 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.message import DecodeError
 
+NAMESPACE = "spBv1.0"
 REBIRTH = "Node Control/Rebirth"
 
 
 class DataType(IntEnum):
+    Int8 = 1
+    Int16 = 2
     Int32 = 3
     Int64 = 4
     Double = 10
@@ -40,11 +44,18 @@ _VALUE_FIELD = {
     DataType.Boolean: "boolean_value",
     DataType.String: "string_value",
 }
+_SIGNED_BITS: dict[int, int] = {
+    DataType.Int8: 8,
+    DataType.Int16: 16,
+    DataType.Int32: 32,
+    DataType.Int64: 64,
+}
 _MESSAGES = {
     # message: {field: (number, type)}, with [] after a repeated type
     "Payload": {"timestamp": (1, "uint64"), "metrics": (2, "Metric[]"), "seq": (3, "uint64")},
     "Metric": {
         "name": (1, "string"),
+        "alias": (2, "uint64"),
         "timestamp": (3, "uint64"),
         "datatype": (4, "uint32"),
         "is_historical": (5, "bool"),
@@ -52,6 +63,7 @@ _MESSAGES = {
         "properties": (9, "PropertySet"),
         "int_value": (10, "uint32"),
         "long_value": (11, "uint64"),
+        "float_value": (12, "float"),
         "double_value": (13, "double"),
         "boolean_value": (14, "bool"),
         "string_value": (15, "string"),
@@ -81,11 +93,22 @@ def _payload_class() -> Any:
 Payload = _payload_class()
 
 
-def encode(readings: Readings, seq: int | None, historical_ms: int | None = None) -> bytes:
-    """Live readings are stamped now, so that no host takes them for older than their birth."""
+def topic(group: str, kind: str, node: str, device: str | None = None) -> str:
+    return "/".join(filter(None, (NAMESPACE, group, kind, node, device)))
+
+
+def encode(
+    readings: Readings, seq: int | None, historical_ms: int | None = None, typed: bool = True
+) -> bytes:
+    """Live readings are stamped now, so that no host takes them for older than their birth.
+
+    Data messages are not `typed`: a host knows each datatype from the birth.
+    """
     payload = Payload(timestamp=time.time_ns() // 1_000_000, seq=seq)
     for name, (datatype, value, quality) in readings.items():
-        metric = payload.metrics.add(name=name, datatype=datatype, timestamp=payload.timestamp)
+        metric = payload.metrics.add(name=name, timestamp=payload.timestamp)
+        if typed:
+            metric.datatype = datatype
         if historical_ms is not None:
             metric.timestamp, metric.is_historical = historical_ms, True
         if value is None:
@@ -99,5 +122,24 @@ def encode(readings: Readings, seq: int | None, historical_ms: int | None = None
 
 
 def asks_rebirth(command: bytes) -> bool:
-    """Raises if `command` is not a payload."""
-    return any(m.name == REBIRTH and m.boolean_value for m in Payload.FromString(command).metrics)
+    try:
+        metrics = Payload.FromString(command).metrics
+    except DecodeError:
+        return False
+    return any(metric.name == REBIRTH and metric.boolean_value for metric in metrics)
+
+
+def value_of(metric: Any, datatype: int) -> float | bool | str | None:
+    """Another node's value. Signed integers travel as unsigned ones, in two's complement."""
+    for field in ("float_value", *_VALUE_FIELD.values()):
+        if metric.HasField(field) and not metric.is_null:
+            value = getattr(metric, field)
+            if type(value) is int and (bits := _SIGNED_BITS.get(datatype)):
+                return (value + 2 ** (bits - 1)) % 2**bits - 2 ** (bits - 1)
+            return value
+    return None
+
+
+def quality_of(metric: Any) -> int | None:
+    properties = dict(zip(metric.properties.keys, metric.properties.values, strict=False))
+    return properties["Quality"].int_value if "Quality" in properties else None

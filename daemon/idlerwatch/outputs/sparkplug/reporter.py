@@ -3,11 +3,25 @@
 import itertools
 from collections.abc import Callable, Mapping
 
+from idlerwatch.core import tags
 from idlerwatch.core.messages import Verdict
-from idlerwatch.outputs.sparkplug.payload import REBIRTH, DataType, Reading, Readings, encode
-from idlerwatch.outputs.sparkplug.tags import evidence_tags, node_tags, state_tags
+from idlerwatch.outputs.sparkplug.payload import (
+    REBIRTH,
+    DataType,
+    Quality,
+    Reading,
+    Readings,
+    encode,
+)
 
 SEQUENCE_LENGTH = 256
+DATATYPES = {
+    bool: DataType.Boolean,
+    int: DataType.Int32,
+    float: DataType.Double,
+    str: DataType.String,
+}
+QUALITIES = {"good": Quality.GOOD, "bad": Quality.BAD, "stale": Quality.STALE}
 
 Send = Callable[[str, str | None, bytes], None]
 """Takes the message type, the device (None for the node) and the payload."""
@@ -17,8 +31,17 @@ def bd_seq_tag(bd_seq: int) -> dict[str, Reading]:
     return {"bdSeq": Reading(DataType.Int64, bd_seq)}
 
 
-def _tags(verdict: Verdict) -> dict[str, Reading]:
-    return state_tags(verdict) | evidence_tags(verdict)
+def _readings(verdict: Verdict) -> dict[str, Reading]:
+    return {
+        tag.name: Reading(DATATYPES[tag.type], tag.read(verdict), QUALITIES[tag.quality(verdict)])
+        for tag in tags.TAGS
+    }
+
+
+def _node_readings(devices: Mapping[str, Verdict]) -> dict[str, Reading]:
+    """A host marks a dead device's tags stale, but these go on showing its held alarm."""
+    summary = tags.node_tags(devices)
+    return {name: Reading(DATATYPES[type(value)], value) for name, value in summary.items()}
 
 
 class Reporter:
@@ -27,7 +50,7 @@ class Reporter:
         self._send = send
         self._seq = itertools.cycle(range(SEQUENCE_LENGTH))
         self._devices = dict(devices)
-        self._node = node_tags(devices)
+        self._node, self._node_changed = _node_readings(devices), False
         self._alive: dict[str, dict[str, Reading]] = {}
         rebirth = {REBIRTH: Reading(DataType.Boolean, False)}
         self._say("NBIRTH", None, bd_seq_tag(bd_seq) | rebirth | self._node)
@@ -37,25 +60,30 @@ class Reporter:
     def replay(self, device: str, verdict: Verdict) -> None:
         """Send a past verdict. Call it before any `update`, while every device is alive."""
         time_ms = round(1000 * verdict.time.timestamp())
-        self._say("DDATA", device, _tags(verdict), time_ms)
+        self._say("DDATA", device, _readings(verdict), time_ms)
 
-    def update(self, device: str, verdict: Verdict, evidence: bool) -> None:
-        """Report by exception. Without `evidence`, figures go only with a change of state."""
-        changed = state_tags(verdict) != state_tags(self._devices[device])
+    def update(self, device: str, verdict: Verdict) -> None:
+        """Report by exception."""
+        changed = tags.facts(verdict) != tags.facts(self._devices[device])
         self._devices[device] = verdict
-        if device in self._alive and (changed or evidence):
-            self._report("DDATA", device, self._alive[device], _tags(verdict))
+        self._node_changed |= changed
+        if device in self._alive:
+            self._report("DDATA", device, self._alive[device], _readings(verdict))
         elif changed:
             # The microphone is back, or a held alarm has gone: either way it must be born to speak.
             self._bear(device)
         if verdict.sensor == "no_audio" and device in self._alive:
             del self._alive[device]
             self._say("DDEATH", device, {})
-        if changed:
-            self._report("NDATA", None, self._node, node_tags(self._devices))
+
+    def summarise(self) -> None:
+        """Bring the node's own tags up to date, once for any number of updates."""
+        if self._node_changed:
+            self._node_changed = False
+            self._report("NDATA", None, self._node, _node_readings(self._devices))
 
     def _bear(self, device: str) -> None:
-        self._alive[device] = _tags(self._devices[device])
+        self._alive[device] = _readings(self._devices[device])
         self._say("DBIRTH", device, self._alive[device])
 
     def _report(
@@ -68,4 +96,5 @@ class Reporter:
     def _say(
         self, kind: str, device: str | None, readings: Readings, historical_ms: int | None = None
     ) -> None:
-        self._send(kind, device, encode(readings, next(self._seq), historical_ms))
+        payload = encode(readings, next(self._seq), historical_ms, typed=kind.endswith("BIRTH"))
+        self._send(kind, device, payload)
