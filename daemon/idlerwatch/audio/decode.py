@@ -78,6 +78,7 @@ def open_recording(
     options = {"protocol_whitelist": "file"}  # a playlist must not reach the network
     if path.suffix.lower() == ".wav":
         options["max_probe_packets"] = "1"  # or FFmpeg spends 10 ms looking for hidden S/PDIF
+        options["analyzeduration"] = "1"  # or it holds on to seconds of packets that it probed
         options["max_size"] = str(packet_bytes)
     try:
         if wav_overruns(path):

@@ -20,14 +20,20 @@ from amqtt.broker import Broker
 
 from idlerwatch.core.errors import UserError
 from idlerwatch.core.messages import Verdict
-from idlerwatch.diagnosis.geometry import PAPER_IDLER
 from idlerwatch.dsp.types import Array
+from idlerwatch.service.config import load_config
 from idlerwatch.service.status import ask
 from idlerwatch.service.streaming import SoundServer
-from idlerwatch.simulation.idler import SimulatedIdler, Site
+from idlerwatch.simulation.belt import SimulatedBelt
 
 IDLERS = ("041", "042", "043", "044", "045", "046")
-FAILING, FAILS_AT_S, FAULT, FAULT_DB = "043", 10, "A32", -4
+POSITIONS_M = (6, 12, 18, 24, 30, 36)
+FAILS_AT_S, FAULT, FAULT_AT_M, FAULT_ROLLER, FAULT_DB = 15, "A32", 19.5, "centre", 0
+FAILING = "043"
+STORY = (
+    f"The daemon is listening to a simulated belt through {len(IDLERS)} microphones. After "
+    f"{FAILS_AT_S} s, the {FAULT_ROLLER} roller at {FAULT_AT_M} m gets a pit in its outer race."
+)
 TOPIC = "idlerwatch/demo/+/+/window"
 START_S = 60
 
@@ -45,9 +51,19 @@ listen = "127.0.0.1:0"
 
 [[conveyor]]
 name = "cv01"
-belt_speed_m_s = 1.6
-roller_diameter_mm = 89
-bearing = "6204"
+belt_speed_m_s = 4.0
+frame_spacing_m = 1.5
+rollers = [
+  {{ name = "wing", diameter_mm = 152, bearing = "6308" }},
+  {{ name = "centre", diameter_mm = 178, bearing = "6310" }},
+]
+"""
+IDLER = """
+[[conveyor.idler]]
+name = "{name}"
+position_m = {position_m}
+url = "{url}/belt"
+channel = {channel}
 """
 
 
@@ -59,12 +75,15 @@ class Demo:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="idlerwatch-")))
             self.broker_port = stack.enter_context(_broker())
             self._heard = stack.enter_context(_subscriber(self.broker_port))
-            site = Site.draw(seed=1)
-            sounds = {name: partial(_sound, site, name) for name in IDLERS}
-            server = stack.enter_context(SoundServer(sounds))
             config, self._log = folder / "site.toml", folder / "daemon.log"
-            idlers = (f'[[conveyor.idler]]\nname = "{n}"\nurl = "{server.url}/{n}"' for n in IDLERS)
-            config.write_text("\n".join([CONFIG.format(broker_port=self.broker_port), *idlers]))
+            server = stack.enter_context(SoundServer({"belt": partial(_sound, config)}))
+            idlers = (
+                IDLER.format(name=name, position_m=position_m, url=server.url, channel=channel)
+                for channel, (name, position_m) in enumerate(
+                    zip(IDLERS, POSITIONS_M, strict=True), 1
+                )
+            )
+            config.write_text("".join([CONFIG.format(broker_port=self.broker_port), *idlers]))
             self._daemon = stack.enter_context(
                 subprocess.Popen(
                     [sys.executable, "-P", "-m", "idlerwatch", "run", "--config", config],
@@ -102,12 +121,12 @@ class Demo:
         raise UserError(f"the demo's daemon did not start within {START_S} s")
 
 
-def _sound(site: Site, name: str) -> Iterator[Array]:
-    idler = SimulatedIdler(PAPER_IDLER, site, seed=int(name))
+def _sound(config: Path) -> Iterator[Array]:
+    belt = SimulatedBelt(load_config(config).conveyor[0].layout(), seed=1)
     for second in itertools.count():
-        if name == FAILING and second == FAILS_AT_S:
-            idler.fail(FAULT, FAULT_DB)
-        yield idler.window()
+        if second == FAILS_AT_S:
+            belt.fail(FAULT, FAULT_AT_M, FAULT_ROLLER, FAULT_DB)
+        yield belt.second()
 
 
 @contextmanager

@@ -81,7 +81,7 @@ class SimulatedBelt:
         self._resonances = draw_resonances(rng, count)
         self._noise = PooledNoise(rng)
         self._blows = _Blows(self.frames, site, layout.microphones[0].geometry, rng)
-        self._faults: list[tuple[SimulatedFault, _Source]] = []
+        self._faults: list[tuple[SimulatedFault, FaultSource]] = []
         self._drift_phase = rng.uniform(0, 2 * np.pi)
         self._last_speed: float | None = None
         self.true_speed = 0.0
@@ -104,13 +104,9 @@ class SimulatedBelt:
         frames = self.frames
         index = frames.find(position_m, roller, far_side)
         kind, turn_hz = frames.types[index], float(frames.turn_hz[index])
-        sound = (
-            _played(label)
-            if isinstance(label, np.ndarray)
-            else Defect(label, _geometry_of(kind), self._rng, echo=0).second
-        )
+        sound = fault_sound(label, kind, self._rng)
         fault = SimulatedFault(float(frames.along_m[index]), kind.name, level_db, turn_hz)
-        source = _Source(sound, frames.distances_m[:, index], self.site.reverb_s, self._rng)
+        source = FaultSource(sound, frames.distances_m[:, index], self.site.reverb_s, self._rng)
         self._faults.append((fault, source))
         return fault
 
@@ -156,17 +152,19 @@ def _scatter(rng: np.random.Generator, most_db: float, count: int) -> Array:
     return 10 ** (rng.uniform(-most_db, most_db, count) / 20)
 
 
-def _geometry_of(roller: RollerType) -> Geometry:
-    return Geometry(rpm=60 * roller.turn_hz, orders=next(iter(roller.designs), None))
-
-
-def _played(samples: Array) -> Callable[[float, Array], Array]:
-    looped = ((samples - samples.mean()) / samples.std()).astype(np.float32).ravel()
+def fault_sound(
+    label: str | Mechanism | Array, roller: RollerType, rng: np.random.Generator
+) -> Callable[[float, Array], Array]:
+    """Something like `Defect.second`: unit power at the roller itself, with no echoes."""
+    if not isinstance(label, np.ndarray):
+        geometry = Geometry(rpm=60 * roller.turn_hz, orders=next(iter(roller.designs), None))
+        return Defect(label, geometry, rng, echo=0).second
+    looped = ((label - label.mean()) / label.std()).astype(np.float32).ravel()
     starts = itertools.count(0, RATE_HZ)
     return lambda turn_hz, progress: looped[(next(starts) + np.arange(RATE_HZ)) % len(looped)]
 
 
-def path_response(rng: np.random.Generator, reverb_s: float) -> Array:
+def _path_response(rng: np.random.Generator, reverb_s: float) -> Array:
     """Unit energy: the direct sound, then three reflections and a tail that share the echoes."""
     time_s = np.arange(RESPONSE_SAMPLES) / RATE_HZ
     tail = rng.standard_normal(RESPONSE_SAMPLES) * 10 ** (-3 * time_s / reverb_s) * (time_s > 0.004)
@@ -177,7 +175,7 @@ def path_response(rng: np.random.Generator, reverb_s: float) -> Array:
     return response.astype(np.float32)
 
 
-class _Source:
+class FaultSource:
     """Carries a fault's sound to each microphone: later, 1/r weaker, and with its own echoes."""
 
     def __init__(
@@ -192,7 +190,7 @@ class _Source:
         paths = np.zeros((len(self._hearers), _FAULT_FFT), np.float32)
         for path, distance_m in zip(paths, distances_m[self._hearers], strict=True):
             delay = round(distance_m / SOUND_M_S * RATE_HZ)
-            path[delay : delay + RESPONSE_SAMPLES] = path_response(rng, reverb_s) / distance_m
+            path[delay : delay + RESPONSE_SAMPLES] = _path_response(rng, reverb_s) / distance_m
         self._paths = scipy.fft.rfft(paths)
         self._tails = np.zeros_like(paths[:, RATE_HZ:])
 
@@ -233,7 +231,7 @@ class _Blows:
             for edge_s in (0, 0.04):  # its leading and trailing edges
                 size = speed * self._splice_sizes[frame] * rng.uniform(0.7, 1.3)
                 sounds += self._heard(self._splice, frame, time_s + edge_s, size)
-        stretches = len(frames_m) * (frames_m[1] - frames_m[0]) / MICROPHONE_SPACING_M
+        stretches = len(frames_m) * self._frames.spacing_m / MICROPHONE_SPACING_M
         count = rng.poisson(self._site.rocks_per_s * stretches * (0.2 + load) * speed)
         for size in draw_rock_sizes(rng, count):
             sounds += self._heard(self._rock, int(rng.integers(len(frames_m))), rng.random(), size)

@@ -47,12 +47,25 @@ def write_dataset(
         (out / label).mkdir(parents=True)
     with (out / MANIFEST).open("w", newline="", encoding="utf-8") as file:
         manifest = csv.writer(file)
-        manifest.writerow(["path", "label", "group", "rpm"])
+        described = _columns_for(geometry)
+        manifest.writerow(["path", "label", "group", *described])
         for number in range(1, sites + 1):
             group = f"site-{seed}-{number:03}"
             for label in CONDITIONS:
                 name = f"{label}/{group}.wav"
                 sound = recording(label, geometry, site_seed(seed, number), seconds, noise_db)
                 write_sound(out / name, sound)
-                manifest.writerow([name, label, group, f"{60 * geometry.turn_hz:.1f}"])
+                manifest.writerow([name, label, group, *described.values()])
                 yield out / name
+
+
+def _columns_for(geometry: Geometry) -> dict[str, str]:
+    """The speed and bearing of the roller that is simulated, which is the first type."""
+    assert geometry.turn_hz
+    columns = {"rpm": f"{60 * geometry.turn_hz:.1f}"}
+    bearing = (geometry.rollers[0] if geometry.rollers else geometry).bearing
+    if bearing and bearing.designation:
+        columns["bearing"] = bearing.designation
+    elif orders := geometry.part_orders():
+        columns["orders"] = ",".join(f"{part}={order:.4f}" for part, order in orders.items())
+    return columns

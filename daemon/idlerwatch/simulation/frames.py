@@ -5,7 +5,8 @@ import numpy as np
 from idlerwatch.diagnosis.geometry import Geometry, RollerType
 from idlerwatch.diagnosis.layout import Layout
 from idlerwatch.dsp.types import Array
-from idlerwatch.simulation.bearing_lines import BearingLines, cosines
+from idlerwatch.simulation.acoustics import log_uniform
+from idlerwatch.simulation.bearing_lines import DEPTHS, BearingLines, cosines
 
 FRAME_SPACING_M, MICROPHONE_SPACING_M = 1.5, 6.0
 """Used where a layout gives none."""
@@ -21,19 +22,17 @@ class Frames:
     """Frames of three rollers, at multiples of the spacing. Arrays have one entry per roller."""
 
     def __init__(self, layout: Layout, rng: np.random.Generator) -> None:
+        self._rng = rng
         self.microphones_m = np.array([
             EARSHOT_M + MICROPHONE_SPACING_M * index if each.position_m is None else each.position_m
             for index, each in enumerate(layout.microphones)
         ])  # fmt: skip
-        spacing_m = layout.frame_spacing_m or FRAME_SPACING_M
+        self.spacing_m = spacing_m = layout.frame_spacing_m or FRAME_SPACING_M
         reach = int(np.ceil(EARSHOT_M / spacing_m))
         nearest = np.round(self.microphones_m / spacing_m).astype(int)
         numbers = np.unique(nearest[:, None] + np.arange(-reach, reach + 1))
         self.frames_m = spacing_m * numbers[numbers >= 0]
-        self.along_m = np.repeat(self.frames_m, len(ACROSS_M))
-        across_m = np.tile(ACROSS_M, len(self.frames_m))
-        self.distances_m = np.hypot(self.microphones_m[:, None] - self.along_m, across_m)
-        """(microphones, rollers)"""
+        self._measure()
 
         frames = [_frame_of(microphone.geometry) for microphone in layout.microphones]
         self.types = [
@@ -47,15 +46,29 @@ class Frames:
         self._turns = rng.random(count)
         self._lines = BearingLines([next(iter(each.designs), {}) for each in self.types], rng)
 
-        # Every roller makes an equal part of the belt's noise, and sways only its own part.
-        self._nearness = (self.distances_m**-2).astype(np.float32)
-        shares = self._nearness / self._nearness.sum(axis=1, keepdims=True)
         harmonics = np.array([[1], [0.4], [0.2]]) * rng.uniform(0.5, 1, (3, count))
         first, second, third = harmonics * rng.uniform(0.05, 0.3, count)
         # With c = cos x: cos 2x = 2 c^2 - 1, and cos 3x = 4 c^3 - 3 c.
-        self._sway_offsets = (1 - shares @ second).astype(np.float32)[:, None]
-        powers = np.array([first - 3 * third, 2 * second, 4 * third], np.float32)
-        self._sway_weights = powers[:, None, :] * shares
+        self._sway_powers = np.array([-second, first - 3 * third, 2 * second, 4 * third], "f")
+
+    def _measure(self) -> None:
+        self.along_m = np.repeat(self.frames_m, len(ACROSS_M))
+        across_m = np.tile(ACROSS_M, len(self.frames_m))
+        self.distances_m = np.hypot(self.microphones_m[:, None] - self.along_m, across_m)
+        """(microphones, rollers)"""
+        self._nearness = (self.distances_m**-2).astype(np.float32)
+        # Every roller makes an equal part of the belt's noise, and sways only its own part.
+        self._shares = self._nearness / self._nearness.sum(axis=1, keepdims=True)
+
+    def carry_to(self, position_m: float) -> None:
+        """Move a lone microphone. Frames that it leaves behind stand in for new ones ahead."""
+        self.microphones_m = np.array([position_m])
+        length_m = self.spacing_m * len(self.frames_m)
+        laps = np.round((position_m - self.frames_m) / length_m)
+        self.frames_m = self.frames_m + length_m * laps
+        for roller in np.flatnonzero(np.repeat(laps, len(ACROSS_M))):
+            self._lines.depths[roller] = log_uniform(self._rng, *DEPTHS)
+        self._measure()
 
     def find(self, position_m: float, roller: str | None, far_side: bool) -> int:
         """The index of a roller of this type, in the frame nearest to a position."""
@@ -76,9 +89,9 @@ class Frames:
         turns = speed * self.turn_hz
         cosine = cosines(self._turns, turns, progress)
         self._turns = (self._turns + turns) % 1
-        linear, square, cube = self._sway_weights
+        constant, linear, square, cube = self._sway_powers[:, None, :] * self._shares
         power = cosine * cosine
-        sway = self._sway_offsets + linear @ cosine + square @ power
+        sway = 1 + constant.sum(axis=1, keepdims=True) + linear @ cosine + square @ power
         power *= cosine
         sway += cube @ power
         return sway, self._nearness @ self._lines.second(turns, progress)
