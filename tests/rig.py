@@ -9,6 +9,7 @@ import wave
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 from idlerwatch import RATE_HZ
 from idlerwatch.audio.sources import to_int16
@@ -20,6 +21,17 @@ from mosquitto import wait_until
 
 IDLERWATCH = [sys.executable, "-m", "idlerwatch"]
 GEOMETRY = 'belt_speed_m_s = 1.6\nroller_diameter_mm = 89\nbearing = "6204"'
+
+
+def accelerated(speed, **constants):
+    """The command, with that many ticks a second. Only files can keep up with it."""
+    program = (
+        "import os; os.environ['OPENBLAS_NUM_THREADS'] = '1'\n"
+        "from idlerwatch.service import workers\n"
+        f"vars(workers).update({constants}, PERIOD_S=1 / {speed})\n"
+        "from idlerwatch.cli import main; main()"
+    )
+    return [sys.executable, "-c", program]
 
 
 def simulate(seconds, fault="A0", seed=0, snr_db=0):
@@ -118,6 +130,10 @@ class Daemon:
         self.process.send_signal(signal.SIGHUP)
         wait_until(lambda: ">reload" in self.log()[len(before) :], what="the reload")
         return ">reloaded" in self.log()[len(before) :]
+
+    def workers(self):
+        children = psutil.Process(self.process.pid).children()
+        return [each for each in children if each.status() != psutil.STATUS_ZOMBIE]
 
     def log(self):
         return self._log.read_text()

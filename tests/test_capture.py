@@ -7,6 +7,7 @@ import subprocess
 import threading
 import time
 from contextlib import closing
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -14,9 +15,10 @@ import pytest
 
 from idlerwatch import RATE_HZ
 from idlerwatch.audio import capture, device, reader
+from idlerwatch.audio.buffers import WindowQueue
 from idlerwatch.audio.device import Device
 from idlerwatch.audio.reader import Reader
-from idlerwatch.audio.sources import Window
+from idlerwatch.audio.sources import BLOCKS_PER_WINDOW
 from idlerwatch.core.errors import UserError
 from mosquitto import wait_until
 
@@ -29,7 +31,19 @@ def levels(*values):
 
 
 def listen(name, *channels):
-    return closing(Device(name).windows(channels, threading.Event()))
+    """Whole seconds by channel, and None at each gap."""
+
+    def windows():
+        queue = WindowQueue(depth=2)
+        with closing(Device(name).blocks(channels, threading.Event())) as blocks:
+            for block in blocks:
+                queue.put(block, 0)
+                if block is None:
+                    yield None
+                elif window := queue.cut(0, 0):
+                    yield window.channels
+
+    return closing(windows())
 
 
 def first(windows, where):
@@ -49,23 +63,23 @@ def unbroken(sound):
 def test_each_channel_arrives_exactly_and_unmixed(sound_system, count, channels):
     sound_system.plug("mic0", levels(*range(1, count + 1)), repeats=20)
     with listen("mic0", *channels) as windows:
-        window = first(windows, lambda window: window.channels[channels[0]].all())
-    heard = {channel: set(64 * sound) for channel, sound in window.channels.items()}
+        window = first(windows, lambda window: window[channels[0]].all())
+    heard = {channel: set(64 * sound) for channel, sound in window.items()}
     assert heard == {channel: {channel} for channel in channels}
     assert not capture_processes()
 
 
-def test_a_window_with_a_gap_is_dropped_and_counted(sound_system):
+def test_lost_sound_is_a_gap_and_spoils_no_window(sound_system):
     sound_system.plug("mic0", RAMP[None], repeats=60)
     with listen("mic0", 1) as windows:
-        first(windows, lambda window: unbroken(window.channels[1]))
+        first(windows, lambda window: unbroken(window[1]))
         (process,) = capture_processes()
         process.send_signal(signal.SIGSTOP)
         time.sleep(1.3)
         process.send_signal(signal.SIGCONT)
         before_gap = list(itertools.takewhile(bool, itertools.islice(windows, 5)))
         assert len(before_gap) < 5
-        assert unbroken(first(windows, bool).channels[1])
+        assert unbroken(first(windows, bool)[1])
 
 
 def test_a_hung_sound_system_is_killed_and_opening_has_a_deadline(sound_system, monkeypatch):
@@ -85,20 +99,22 @@ def test_a_hung_sound_system_is_killed_and_opening_has_a_deadline(sound_system, 
 def test_a_late_or_unplugged_device_is_retried_and_never_swapped(sound_system):
     sound_system.plug("mic1", levels(7), repeats=60)
     heard = []
-    listener = Reader(Device("mic0"), (1,), lambda _, w: w and heard.append(w.channels[1].max()))
+    listener = Reader(Device("mic0"), (1,))
+    put = lambda block, _: block and heard.append(block[1].max())  # noqa: E731
+    listener.buffers = {"cv": SimpleNamespace(put=put, close=list)}
     listener.start()
     try:
         assert "device mic0: it cannot be opened" in wait_until(lambda: listener.problem(1))
         for level in (1, 2):
             sound_system.plug("mic0", levels(level), repeats=20)
             wait_until(lambda level=level: level / 64 in heard)
-            assert listener.problem(1) is None
+            wait_until(lambda: listener.problem(1) is None)
             if level == 1:
                 sound_system.unplug("mic0")
                 wait_until(lambda: listener.problem(1))
     finally:
         listener.stop()
-        listener.join(5)
+    wait_until(lambda: not capture_processes())
     assert 7 / 64 not in heard
 
 
@@ -118,7 +134,7 @@ def test_a_card_that_refuses_44100_hz_is_opened_at_its_own_rate(sound_system, mo
         wait_until(lambda: b"metro:60_bpm" in subprocess.check_output(["jack_lsp"]))
         assert ("card", "1", "48000") in [row[:3] for row in device.list_devices()]
         with listen("card", 1) as windows:
-            sound = first(windows, lambda window: window.channels[1].any()).channels[1]
+            sound = first(windows, lambda window: window[1].any())[1]
     finally:
         for process in reversed(processes):
             process.terminate()
@@ -128,7 +144,9 @@ def test_a_card_that_refuses_44100_hz_is_opened_at_its_own_rate(sound_system, mo
 
 
 class Scripted:
-    """A source that gives so many windows at each attempt, and then fails."""
+    """A source that gives so many seconds at each attempt, and then fails."""
+
+    live = False
 
     def __init__(self, attempts):
         self.attempts = iter(attempts)
@@ -136,8 +154,8 @@ class Scripted:
     def __str__(self):
         return "scripted"
 
-    def windows(self, channels, stop):
-        yield from [Window({1: RAMP}, 0)] * next(self.attempts)
+    def blocks(self, channels, stop):
+        yield from [{1: RAMP}] * BLOCKS_PER_WINDOW * next(self.attempts)
         raise UserError("unplugged")
 
 
@@ -157,9 +175,9 @@ def test_back_off_is_capped_and_resets_and_only_changes_are_logged(caplog, monke
     stop = CountingStop(waits=23)
     with monkeypatch.context() as patch:
         patch.setattr(reader, "Event", lambda: stop)
-        listener = Reader(Scripted([0] * 20 + [1, 1, reader.STEADY_WINDOWS]), (1,), lambda *_: None)
+        listener = Reader(Scripted([0] * 20 + [1, 1, reader.STEADY_S]), (1,))
     listener.start()
-    listener.join(10)
+    wait_until(lambda: len(stop.waits) > stop.left)
     assert reader.FIRST_RETRY_S < stop.waits[20] <= reader.LONGEST_RETRY_S
     assert stop.waits[21] <= reader.FIRST_RETRY_S
     expected = ["scripted: unplugged", "scripted: sound is back", "scripted: unplugged"]

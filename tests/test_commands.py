@@ -10,6 +10,7 @@ import pytest
 
 from idlerwatch import RATE_HZ
 from idlerwatch.audio.decode import read_windows
+from idlerwatch.service.config import config_schema
 from mosquitto import Mosquitto, free_port
 from rig import idlerwatch, simulate, write_site, write_wav
 
@@ -69,6 +70,13 @@ def test_run_refuses_a_bad_file_before_it_starts(tmp_path, keys, top, cause):
     assert cause in refusal(idlerwatch("run", "--config", config))
 
 
+def test_check_refuses_a_missing_certificate(tmp_path):
+    write_wav(tmp_path / "x.wav", simulate(1))
+    config = write_site(tmp_path, {"a": {"file": "x.wav"}})
+    config.write_text(config.read_text().replace("[web]", '[web]\ncertificate = "gone.pem"'))
+    assert "gone.pem" in refusal(idlerwatch("check", "--offline", "--config", config))
+
+
 def test_devices_lists_names_but_not_the_default(sound_system):
     assert [row.split()[0] for row in idlerwatch("devices").stdout.splitlines()[1:]] == [
         "mic0",
@@ -109,7 +117,7 @@ def test_status_without_a_daemon(tmp_path):
 
 
 def test_schema_is_the_configurations():
-    assert json.loads(idlerwatch("schema").stdout)["required"] == ["site", "conveyor"]
+    assert json.loads(idlerwatch("schema").stdout) == config_schema()
 
 
 def test_the_installed_wheel_runs_the_demo_and_analyze_without_torch_or_portaudio(tmp_path):

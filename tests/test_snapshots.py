@@ -1,93 +1,55 @@
-"""The running site without threads of sound: events, recent sound, reloads and snapshots."""
+"""Baselines and alarms on disk."""
 
 import gzip
 import json
 from datetime import UTC, datetime
 
-import numpy as np
 import pytest
 
-from idlerwatch.core.errors import UserError
-from idlerwatch.diagnosis.belt import Belt
-from idlerwatch.service.config import load_config
-from idlerwatch.service.inbox import Second
-from idlerwatch.service.site import RECENT_S, Site
-from idlerwatch.storage.snapshots import Snapshots
-from rig import simulate, write_site
+from full_disk import full_disk
+from idlerwatch.diagnosis.conveyor import Conveyor
+from idlerwatch.diagnosis.geometry import PAPER_IDLER
+from idlerwatch.diagnosis.layout import Layout, Microphone
+from idlerwatch.storage.snapshots import Snapshots, pack
+from mosquitto import wait_until
+from rig import simulate
 
-KEY = ("cv01", "a")
-FAULTY = simulate(60, "A32")
-
-
-def configure(site, folder, **idlers):
-    config = load_config(write_site(folder, idlers or {"a": {"file": "x"}}))
-    return site.adopt(config.site, site.prepare(config, None))
+NOW = datetime(2027, 1, 2, tzinfo=UTC)
 
 
-def started(folder):
-    site = Site(snapshots := Snapshots(folder / "state"))
-    configure(site, folder)
-    return site, snapshots
+def conveyor(idler="a"):
+    return Conveyor(Layout("cv", (Microphone(idler, PAPER_IDLER),)))
 
 
-def judge(site, sound, problem=None):
-    return site.judge(Second(KEY, sound, 0), datetime.now(UTC), Belt(), lambda _: problem)[0]
+@pytest.fixture(scope="module")
+def alarm():
+    failing = conveyor()
+    assert any(failing.process([each], NOW)[0].alarm for each in simulate(90, "A32"))
+    return pack(failing, "a", None)
 
 
 @pytest.fixture
-def alarmed(tmp_path):
-    site, snapshots = started(tmp_path)
-    assert any(judge(site, sound)[0].condition == "alarm" for sound in FAULTY)
-    snapshots.wait(30)
-    return site, snapshots
+def snapshots(tmp_path):
+    snapshots = Snapshots(tmp_path)
+    snapshots.start()
+    yield snapshots
+    snapshots.close(30)
 
 
-def test_only_a_change_is_an_event(tmp_path):
-    site, _ = started(tmp_path)
-    assert site.verdicts()[0].condition == "unknown"
-    events = [judge(site, sound, "cut")[1] for sound in (*simulate(2), None, None)]
-    changes = [event and (event.previous, event.condition) for event in events]
-    assert changes == [(None, "ok"), None, ("ok", "unknown"), None]
-    assert events[0].id != events[2].id
-    assert events[2].reason.endswith("(cut).")
+@pytest.fixture
+def path(tmp_path):
+    (tmp_path / "cv.conveyor").mkdir()
+    return tmp_path / "cv.conveyor/a.json.gz"
 
 
-def test_recent_sound_is_the_last_seconds_and_is_never_stale(tmp_path):
-    site, _ = started(tmp_path)
-    for sound in FAULTY[:10]:
-        judge(site, sound)
-    np.testing.assert_allclose(site.recent_sound(*KEY), FAULTY[:10][-RECENT_S:].ravel(), atol=2e-5)
-    judge(site, None)
-    assert len(site.recent_sound(*KEY)) == 0
+def held(snapshots, idler="a"):
+    snapshots.restore(restored := conveyor(idler), idler)
+    return restored.unjudged(NOW, "")[0].held
 
 
-def test_an_alarm_is_on_disk_until_the_roller_is_replaced(tmp_path, alarmed):
-    site, snapshots = alarmed
-    assert judge(started(tmp_path)[0], None)[0].held == "alarm"
-    site.roller_replaced(*KEY)
-    snapshots.wait(30)
-    assert judge(started(tmp_path)[0], None)[0].held is None
-
-
-def test_a_baseline_survives_a_restart(tmp_path):
-    site, snapshots = started(tmp_path)
-    healthy = simulate(100)
-    for sound in healthy:
-        learned = judge(site, sound)[0].baseline
-    assert learned
-    site.save()
-    snapshots.wait(30)
-    restarted, _ = started(tmp_path)
-    assert any(judge(restarted, sound)[0].baseline for sound in healthy[:12])
-
-
-def test_a_reload_keeps_an_alarm_and_retires_a_removed_idler(tmp_path, alarmed):
-    site, _ = alarmed
-    configure(site, tmp_path, a={"file": "x"}, b={"file": "x"})
-    configure(site, tmp_path, a={"file": "x", "roller_diameter_mm": 108})
-    assert judge(site, None)[0].held == "alarm"
-    ((verdict, event),) = configure(site, tmp_path, b={"file": "x"})
-    assert (verdict.idler, verdict.condition, event.previous) == ("a", "unknown", "unknown")
+def save(snapshots, content):
+    snapshots.save("cv", "a", content)
+    wait_until(lambda: snapshots.is_settled("cv", "a"))
 
 
 @pytest.mark.parametrize(
@@ -97,28 +59,49 @@ def test_a_reload_keeps_an_alarm_and_retires_a_removed_idler(tmp_path, alarmed):
         lambda good: good[:-9],
         lambda good: good[:30] + bytes([good[30] ^ 4]) + good[31:],
         lambda good: gzip.compress(b'{"format": 1}'),
+        lambda good: gzip.compress(b"[]"),
     ],
 )
-def test_a_damaged_snapshot_is_set_aside(tmp_path, alarmed, damage):
-    (path,) = tmp_path.glob("state/*/*")
-    path.write_bytes(damaged := damage(path.read_bytes()))
-    assert judge(started(tmp_path)[0], None)[0].held is None
+def test_a_damaged_snapshot_is_set_aside_and_reported(snapshots, path, alarm, damage):
+    path.write_bytes(damaged := damage(alarm))
+    assert held(snapshots) is None
     assert path.with_name(f"{path.name}.damaged-1").read_bytes() == damaged
+    assert "a.json.gz.damaged-1" in snapshots.notices()[0]
 
 
-def test_a_newer_snapshot_is_refused_untouched(tmp_path, alarmed):
-    (path,) = tmp_path.glob("state/*/*")
+def test_an_unreadable_snapshot_does_not_stop_the_next_alarm_being_saved(snapshots, path, alarm):
+    path.mkdir()
+    assert held(snapshots) is None
+    assert "Is a directory" in snapshots.notices()[0]
+    save(snapshots, alarm)
+    assert path.read_bytes() == alarm
+
+
+def test_a_newer_snapshot_is_reported_and_never_written_over(snapshots, path, alarm):
     path.write_bytes(newer := gzip.compress(json.dumps({"format": 99}).encode()))
-    with pytest.raises(UserError, match=r"a\.json\.gz.*newer"):
-        started(tmp_path)
+    assert held(snapshots) is None
+    save(snapshots, alarm)
     assert path.read_bytes() == newer
+    assert "newer idlerwatch" in snapshots.notices()[0]
+    assert held(snapshots) == "alarm"  # for a worker that restarts
 
 
-def test_a_full_disk_keeps_the_old_snapshot_and_is_reported(tmp_path, alarmed):
-    site, snapshots = alarmed
-    (path,) = tmp_path.glob("state/*/*")
-    path.with_suffix(".partial").symlink_to("/dev/full")
-    site.roller_replaced(*KEY)
-    snapshots.wait(30)
-    assert snapshots.problem == "No space left on device"
-    assert judge(started(tmp_path)[0], None)[0].held == "alarm"
+def test_an_alarm_that_a_full_disk_refused_is_saved_when_there_is_room(snapshots, path, alarm):
+    save(snapshots, before := pack(conveyor(), "a", None))
+    with full_disk():
+        save(snapshots, alarm)
+        refusal, on_disk, restored = snapshots.refusal(), path.read_bytes(), held(snapshots)
+    assert (refusal, on_disk, restored) == ("File too large", before, "alarm")
+    wait_until(lambda: not snapshots.refusal())
+    assert path.read_bytes() == alarm
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_rename_takes_the_newest_snapshot_even_if_it_is_not_yet_written(tmp_path, path, alarm):
+    path.write_bytes(pack(conveyor(), "a", None))
+    snapshots = Snapshots(tmp_path)
+    snapshots.save("cv", "a", alarm)
+    snapshots.rename("cv", "a", "b")
+    snapshots.start()
+    snapshots.close(30)
+    assert (held(Snapshots(tmp_path), "a"), held(Snapshots(tmp_path), "b")) == (None, "alarm")

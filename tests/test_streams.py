@@ -12,8 +12,8 @@ import pytest
 
 from idlerwatch import RATE_HZ
 from idlerwatch.audio import stream
-from idlerwatch.audio.sources import LoopedFile
-from idlerwatch.audio.stream import Stream
+from idlerwatch.audio.sources import BLOCKS_PER_WINDOW, LoopedFile
+from idlerwatch.audio.stream import Stream, require_stream
 from idlerwatch.core.errors import UserError
 from idlerwatch.service.streaming import SoundServer
 from mosquitto import free_port
@@ -21,13 +21,15 @@ from network_microphones import TONE_HZ, rtp_sender, rtsp_camera, sdp
 from rig import write_wav
 
 
-def take(source, count=1, channels=(1,)):
-    with closing(source.windows(channels, threading.Event())) as windows:
-        return list(itertools.islice(windows, count))
+def take(source, seconds=1, channels=(1,)):
+    """So many seconds' worth of blocks."""
+    with closing(source.blocks(channels, threading.Event())) as blocks:
+        return list(itertools.islice(blocks, seconds * BLOCKS_PER_WINDOW))
 
 
-def pitch_hz(window):
-    return np.abs(np.fft.rfft(window.channels[1])).argmax()
+def pitch_hz(blocks):
+    second = np.concatenate([block[1] for block in blocks[-BLOCKS_PER_WINDOW:]])
+    return np.abs(np.fft.rfft(second)).argmax()
 
 
 @contextmanager
@@ -38,11 +40,11 @@ def web_server(handler):
         server.shutdown()
 
 
-def test_rtsp_is_resampled_and_lost_packets_drop_their_window():
+def test_rtsp_is_resampled_and_lost_packets_leave_a_gap():
     with rtsp_camera(lose=range(30, 50)) as url:
-        lost, whole = take(Stream(url), 2)
-    assert lost is None
-    assert pitch_hz(whole) == TONE_HZ
+        blocks = take(Stream(url), 2)
+    assert blocks.count(None) == 1
+    assert pitch_hz(blocks) == TONE_HZ
 
 
 @pytest.mark.parametrize("described", [False, True])
@@ -51,13 +53,7 @@ def test_rtp_with_a_fixed_payload_type_or_an_sdp_file(tmp_path, described):
     (tmp_path / "mic.sdp").write_text(sdp(port, 48_000))
     url = str(tmp_path / "mic.sdp") if described else f"rtp://127.0.0.1:{port}"
     with rtp_sender(port, *((48_000, 96) if described else (RATE_HZ, 11))):
-        assert pitch_hz(take(Stream(url))[0]) == TONE_HZ
-
-
-def test_a_slow_senders_windows_are_dated_by_their_arrival():
-    with rtsp_camera(slowness=1.2) as url:
-        began_s = time.monotonic()
-        assert take(Stream(url), 2)[-1].ended_s - began_s > 2.3
+        assert pitch_hz(take(Stream(url))) == TONE_HZ
 
 
 def test_a_stream_that_hangs_is_given_up(monkeypatch):
@@ -79,7 +75,8 @@ def test_a_server_that_sends_everything_at_once_is_played_in_real_time(tmp_path)
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
     with web_server(handler) as url:
         began_s = time.monotonic()
-        assert take(Stream(f"{url}/x.wav"), 4)[-1].ended_s - began_s > 1.5
+        take(Stream(f"{url}/x.wav"), 3)
+    assert time.monotonic() - began_s > 1.9
 
 
 @pytest.mark.parametrize("trick", ["redirect", "playlist"])
@@ -107,12 +104,19 @@ def test_no_password_reaches_a_message(scheme):
     assert "hunter2" not in f"{source} {source!r} {error.value}"
 
 
-def test_a_file_loops_with_evenly_dated_windows_and_only_the_channels_it_has(tmp_path):
+@pytest.mark.parametrize("password", ["12/ab", "/ab", "ab/cd", "12?ab", "12#ab", "a@b/cd", "a@b?c"])
+def test_a_password_that_cuts_the_address_short_is_refused_unquoted(password):
+    with pytest.raises(ValueError, match="%2F") as error:
+        require_stream(f"rtsp://admin:{password}@camera/sound")
+    assert password not in str(error.value)
+    assert require_stream("rtsp://admin:a@b%2Fc@camera:554/sound?user=a%40b")
+
+
+def test_a_file_loops_with_only_the_channels_it_has(tmp_path):
     seconds = np.repeat([0.25, 0.5], RATE_HZ)
-    source = LoopedFile(write_wav(tmp_path / "x.wav", -seconds, seconds), period_s=0.01)
-    windows = take(source, 5, channels=(2, 3))
-    assert [set(window.channels) for window in windows] == [{2}] * 5
-    assert [window.channels[2].mean() for window in windows] == [0.25, 0.5, 0.25, 0.5, 0.25]
-    assert np.diff([window.ended_s for window in windows]) == pytest.approx(0.01)
+    source = LoopedFile(write_wav(tmp_path / "x.wav", -seconds, seconds))
+    blocks = take(source, 5, channels=(2, 3))[::BLOCKS_PER_WINDOW]
+    assert [set(block) for block in blocks] == [{2}] * 5
+    assert [block[2].mean() for block in blocks] == [0.25, 0.5, 0.25, 0.5, 0.25]
     with pytest.raises(UserError, match="its last channel is 2"):
         take(source, channels=(3,))

@@ -4,18 +4,17 @@ import json
 import socket
 import subprocess
 import sys
-import time
 from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from threading import Event
-from typing import Any
+from typing import Any, ClassVar
 
 import av
 
 from idlerwatch.audio import capture
 from idlerwatch.audio.cards import card_number, is_alias, list_cards, stable_name
-from idlerwatch.audio.sources import OPEN_S, STALL_S, Window, Windows, cut_at_gaps
+from idlerwatch.audio.sources import OPEN_S, STALL_S, Blocks, cut_blocks
 from idlerwatch.core.errors import UserError
 
 POLL_S = 0.2
@@ -24,20 +23,17 @@ POLL_S = 0.2
 @dataclass(frozen=True)
 class Device:
     name: str
+    live: ClassVar[bool] = True
 
     def __str__(self) -> str:
         return f"device {self.name}"
 
-    def windows(self, channels: tuple[int, ...], stop: Event) -> Windows:
+    def blocks(self, channels: tuple[int, ...], stop: Event) -> Blocks:
         with closing(_messages([self.name, *map(str, channels)], stop)) as messages:
             for _, opened in messages:
                 info = json.loads(opened)
-                for sound in cut_at_gaps(_frames(messages, info)):
-                    if sound is None:
-                        yield None
-                    else:
-                        heard = dict(zip(info["channels"], sound, strict=True))
-                        yield Window(heard, time.monotonic())
+                for sound in cut_blocks(_frames(messages, info)):
+                    yield None if sound is None else dict(zip(info["channels"], sound, strict=True))
 
 
 def list_devices() -> list[tuple[str, ...]]:

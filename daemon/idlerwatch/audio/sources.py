@@ -1,16 +1,16 @@
 """What every live source delivers, and the simplest one: a file played in a loop."""
 
-import time
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
-from typing import NamedTuple, Protocol
+from typing import ClassVar, Protocol
 
 import av
 import numpy as np
 
-from idlerwatch.audio.decode import cut_windows, open_recording
+from idlerwatch import RATE_HZ
+from idlerwatch.audio.decode import cut_windows, decode_frames, open_recording
 from idlerwatch.core.errors import UserError
 from idlerwatch.dsp.types import Array
 
@@ -19,43 +19,42 @@ OPEN_S = 8.0
 STALL_S = 3.0
 """So is one that has been silent this long."""
 INT16_SCALE = 32768
+BLOCKS_PER_WINDOW = 20
+"""Sound arrives in blocks this much shorter than a window, so that windows can end at any tick."""
+BLOCK_S = 1 / BLOCKS_PER_WINDOW
 
-
-class Window(NamedTuple):
-    """One second of sound."""
-
-    channels: dict[int, Array]
-    """By number, counted from 1. A channel that the source lacks is left out."""
-    ended_s: float
-    """On the monotonic clock."""
-
-
-Windows = Generator[Window | None, None, None]
+Channels = dict[int, Array]
+"""Sound by channel, counted from 1. A channel that the source lacks is left out."""
+Blocks = Generator[Channels | None, None, None]
 
 
 class Source(Protocol):
     """Equal sources are one source. `str` names it without any secret."""
 
-    def windows(self, channels: tuple[int, ...], stop: Event) -> Windows:
-        """Windows in real time, and None for each one lost, until `stop` is set.
+    live: ClassVar[bool]
+    """A live source keeps its own time. Any other gives its sound as fast as it is taken."""
+
+    def blocks(self, channels: tuple[int, ...], stop: Event) -> Blocks:
+        """Blocks of `BLOCK_S`, and None at each gap in the sound, until `stop` is set.
 
         Raises UserError when the source fails.
         """
 
 
-def pick(sound: Array, channels: tuple[int, ...]) -> dict[int, Array]:
+def pick(sound: Array, channels: tuple[int, ...]) -> Channels:
+    """Copies, so that neither the other channels nor the decoder's buffers are kept alive."""
     if min(channels) > len(sound):
         raise UserError(f"its last channel is {len(sound)}")
-    return {channel: sound[channel - 1] for channel in channels if channel <= len(sound)}
+    return {channel: sound[channel - 1].copy() for channel in channels if channel <= len(sound)}
 
 
 def to_int16(sound: Array) -> Array:
-    with np.errstate(invalid="ignore"):  # NaN is the Monitor's to report
+    with np.errstate(invalid="ignore"):  # NaN is the diagnosis's to report
         return np.rint(sound.clip(-1, 1 - 1 / INT16_SCALE) * INT16_SCALE).astype(np.int16)
 
 
-def cut_at_gaps(frames: Iterable[av.AudioFrame | None]) -> Iterator[Array | None]:
-    """Cut frames into windows. At each gap, marked by None, the window in progress is lost."""
+def cut_blocks(frames: Iterable[av.AudioFrame | None]) -> Iterator[Array | None]:
+    """Resample frames into (channels, samples) blocks. A gap, marked by None, is passed on."""
     remaining = iter(frames)
     gap = True
 
@@ -69,7 +68,7 @@ def cut_at_gaps(frames: Iterable[av.AudioFrame | None]) -> Iterator[Array | None
 
     while gap:
         gap = False
-        yield from cut_windows(unbroken())
+        yield from cut_windows(unbroken(), RATE_HZ // BLOCKS_PER_WINDOW)
         if gap:
             yield None
 
@@ -77,21 +76,17 @@ def cut_at_gaps(frames: Iterable[av.AudioFrame | None]) -> Iterator[Array | None
 @dataclass(frozen=True)
 class LoopedFile:
     path: Path
-    period_s: float = 1.0
-    """The time between windows. Only an accelerated test would shorten it."""
+    live: ClassVar[bool] = False
 
     def __str__(self) -> str:
         return str(self.path)
 
-    def windows(self, channels: tuple[int, ...], stop: Event) -> Windows:
-        due_s = time.monotonic()
+    def blocks(self, channels: tuple[int, ...], stop: Event) -> Blocks:
         try:
-            for sound in cut_windows(self._frames()):
-                due_s += self.period_s
-                if stop.wait(due_s - time.monotonic()):
+            for sound in cut_blocks(self._frames()):
+                if stop.is_set():
                     return
-                late = time.monotonic() - due_s > STALL_S
-                yield None if late else Window(pick(sound, channels), due_s)
+                yield None if sound is None else pick(sound, channels)
         except (av.FFmpegError, ValueError) as error:
             raise UserError("the sound is damaged") from error
         raise UserError("it holds no sound")
@@ -101,6 +96,6 @@ class LoopedFile:
         while heard:
             heard = False
             with open_recording(self.path) as container:
-                for frame in container.decode(audio=0):
+                for frame in decode_frames(container):
                     heard = True
                     yield frame

@@ -5,19 +5,24 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from threading import Event
+from typing import ClassVar
 from urllib.parse import urlsplit
 
 import av
 
-from idlerwatch.audio.sources import OPEN_S, STALL_S, Window, Windows, cut_at_gaps, pick
+from idlerwatch.audio.decode import open_container
+from idlerwatch.audio.sources import BLOCK_S, OPEN_S, STALL_S, Blocks, cut_blocks, pick
 from idlerwatch.core.errors import UserError
 
 SCHEMES = ("rtsp", "rtsps", "rtp", "http", "https")
 GAP_S = 0.05
 """A jump this long in the timestamps is lost sound. Senders' clocks jitter by less."""
-SHORTEST_PERIOD_S = 0.98
-"""A server may send a backlog, or a whole file, at once. It is played at about its own pace."""
+FASTEST = 4
+"""Times real time. A backlog is soon read at this pace, and a flood cannot take the processor."""
 BURST_S = 1.0
+"""Reading may catch up by this much at once."""
+ENDLESS_BYTES = 10**9
+"""A camera states a length like this for a stream without end. A recording states a smaller one."""
 
 _OPTIONS = {
     # No playlists, which would lead to addresses that nobody configured.
@@ -38,7 +43,9 @@ def require_stream(url: str) -> str:
     url = url.strip()
     try:
         parts = urlsplit(url)
-        if parts.scheme in SCHEMES and parts.hostname and parts.port != 0:
+        # A / ? or # in a password ends the host early, and part of the password passes for it.
+        cut_short = ":" in parts.netloc and url.count("@") > parts.netloc.count("@")
+        if parts.scheme in SCHEMES and parts.hostname and parts.port != 0 and not cut_short:
             return parts.scheme + url[len(parts.scheme) :]  # FFmpeg knows only lower case
         if ":" not in url and url.lower().endswith(".sdp"):
             return url
@@ -46,7 +53,7 @@ def require_stream(url: str) -> str:
         pass
     raise ValueError(
         f"give an address such as rtsp://host:554/path ({', '.join(SCHEMES)}) or an .sdp file; "
-        "in a password, write / ? # as %2F %3F %23"
+        "in a password, write / ? # as %2F %3F %23, and after the host write @ as %40"
     )
 
 
@@ -54,6 +61,7 @@ def require_stream(url: str) -> str:
 class Stream:
     url: str = field(repr=False)
     """An address, or the path of an SDP file that describes an RTP stream."""
+    live: ClassVar[bool] = True
 
     def __str__(self) -> str:
         # Cameras take passwords in the path and the query too.
@@ -61,25 +69,24 @@ class Stream:
         host = parts.netloc.rpartition("@")[2]
         return f"stream {parts.scheme}://{host}" if parts.scheme else f"stream {self.url}"
 
-    def windows(self, channels: tuple[int, ...], stop: Event) -> Windows:
+    def blocks(self, channels: tuple[int, ...], stop: Event) -> Blocks:
         options = dict(_OPTIONS)
         if not urlsplit(self.url).scheme:
             options["protocol_whitelist"] = "file,rtp,udp"
         earliest_s = 0.0
         try:
-            with av.open(
-                self.url,
-                container_options=options,
-                timeout=(OPEN_S, STALL_S),
-                metadata_errors="ignore",
+            with open_container(
+                self.url, container_options=options, timeout=(OPEN_S, STALL_S)
             ) as container:
                 if not container.streams.audio:
                     raise UserError("the stream has no sound")
-                for sound in cut_at_gaps(_frames(container, stop)):
-                    earliest_s = max(earliest_s + SHORTEST_PERIOD_S, time.monotonic() - BURST_S)
-                    if stop.wait(earliest_s - time.monotonic()):
+                pace = 1 if 0 < (container.size or 0) < ENDLESS_BYTES else FASTEST
+                for sound in cut_blocks(_frames(container, stop)):
+                    now_s = time.monotonic()
+                    earliest_s = max(earliest_s + BLOCK_S / pace, now_s - BURST_S)
+                    if earliest_s > now_s and stop.wait(earliest_s - now_s):
                         return
-                    yield None if sound is None else Window(pick(sound, channels), time.monotonic())
+                    yield None if sound is None else pick(sound, channels)
         # PyAV's own messages quote the address, password and all.
         except av.error.ExitError:
             raise UserError("no answer in time") from None

@@ -13,8 +13,7 @@ import typer
 from idlerwatch.core.errors import UserError
 
 if TYPE_CHECKING:
-    from idlerwatch.audio.sources import Source
-    from idlerwatch.service.config import Key
+    from idlerwatch.service.microphones import Wiring
 
 commands = typer.Typer()
 
@@ -32,14 +31,13 @@ def demo(
     from rich.live import Live
 
     from idlerwatch.cli.tables import live_table, summary
-    from idlerwatch.service.demo import FAILING, FAILS_AT_S, IDLERS, TOPIC, Demo
+    from idlerwatch.service.demo import STORY, TOPIC, Demo
 
     for number in (signal.SIGTERM, signal.SIGHUP):  # so that the daemon is stopped too
         signal.signal(number, signal.default_int_handler)
     with suppress(KeyboardInterrupt), Demo() as running:
         print(
-            f"The daemon is listening to {len(IDLERS)} simulated idlers. After {FAILS_AT_S} s, "
-            f"{FAILING} gets a pit in its outer race.\n"
+            f"{STORY}\n"
             f"Dashboard:  {running.dashboard_url}\n"
             f"MQTT:       mosquitto_sub -h 127.0.0.1 -p {running.broker_port} -t '{TOPIC}'\n"
             "Ctrl-C stops it.\n",
@@ -73,19 +71,19 @@ def check(
 ) -> None:
     """Validate a configuration, then try each microphone and the broker."""
     from idlerwatch.cli.tables import print_columns
-    from idlerwatch.service.check import load_site, try_data_dir, try_link, try_microphones
+    from idlerwatch.service.check import load_site, try_data_dir, try_microphones
+    from idlerwatch.service.link_checks import check_links
 
     site, _ = load_site(config)
     print(f"{config} is valid: {len(site.idlers())} idler(s) on {len(site.conveyor)} conveyor(s)")
     if offline:
         return
-    logging.disable(logging.WARNING)  # the findings say it
-    findings = [*try_microphones(site), try_data_dir(site.data_dir), try_link(site)]
-    rows = ((each.subject, "ok" if each.good else "FAILED", each.detail) for each in findings)
+    logging.disable(logging.WARNING)  # the results say it
+    results = [*try_microphones(site), try_data_dir(site.data_dir), *check_links(site)]
+    rows = ((subject, "ok" if good else "FAILED", detail) for subject, good, detail in results)
     print_columns(("Part", "Result", "Detail"), rows)
-    if failed := [each for each in findings if not each.good]:
-        more = f" (and {len(failed) - 1} more)" if failed[1:] else ""
-        raise UserError(f"{failed[0].subject}: {failed[0].detail}{more}")
+    if failed := [f"{subject}: {detail}" for subject, good, detail in results if not good]:
+        raise UserError(failed[0] + (f" (and {len(failed) - 1} more)" if failed[1:] else ""))
 
 
 @commands.command()
@@ -154,7 +152,7 @@ def record(
         raise UserError("; ".join(problems))
 
 
-def _of_site(config: Path, names: list[str]) -> "dict[Source, dict[Key, int]]":
+def _of_site(config: Path, names: list[str]) -> "Wiring":
     from idlerwatch.service.config import load_config
 
     site = load_config(config)
@@ -168,9 +166,7 @@ def _of_site(config: Path, names: list[str]) -> "dict[Source, dict[Key, int]]":
     return site.sources(chosen)
 
 
-def _one_source(
-    device: str | None, url: str | None, channel: int
-) -> "dict[Source, dict[Key, int]]":
+def _one_source(device: str | None, url: str | None, channel: int) -> "Wiring":
     from pydantic import ValidationError
 
     from idlerwatch.core.settings import first_problem

@@ -55,18 +55,11 @@ def print_status(report: dict[str, Any]) -> None:
         print(f"dashboard: {report['dashboard']}")
     for name, link in report["links"].items():
         state = "connected" if link["connected"] else "NOT CONNECTED"
-        notes = [state, f"{link['queued']} waiting", link["error"], link["disk_error"]]
-        print(f"{name}: {link['broker']}, {', '.join(filter(None, notes))}")
+        print(f"{name}: {link['broker']}, {state}, {link['queued']} waiting")
     if not report["links"]:
         print("mqtt: no broker is configured")
-    if not report["healthy"]:
-        print("PROBLEM: the diagnosis has stalled, and the conditions below are old")
-    if report["overloaded"]:
-        print("PROBLEM: overloaded; old windows are being shed")
-    if report["reload_error"]:
-        print(f"PROBLEM: the last reload was refused: {report['reload_error']}")
-    for what, problem in report["disk_problems"].items():
-        print(f"PROBLEM: cannot save {what}: {problem}")
+    for problem in report.get("problems", []):  # a daemon from before an upgrade has none
+        print(f"PROBLEM: {problem}")
     print()
     print_columns(
         ("Idler", "Condition", "Fault", "Severity", "Sensor", "Dropped", "Microphone", "Reason"),

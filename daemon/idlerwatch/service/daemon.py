@@ -1,90 +1,90 @@
-"""`idlerwatch run`: one loop that takes each window to its Conveyor and each verdict out."""
+"""`idlerwatch run`: workers judge the conveyors, and one loop here sends their verdicts out."""
 
 import gc
 import logging
 import os
 import signal
 import time
-from contextlib import ExitStack
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
 from idlerwatch.core.errors import UserError
-from idlerwatch.core.messages import Event
+from idlerwatch.core.messages import Event, Verdict
 from idlerwatch.service import heap
 from idlerwatch.service.check import load_site
-from idlerwatch.service.config import Config
-from idlerwatch.service.inbox import Second
-from idlerwatch.service.microphones import Microphones
+from idlerwatch.service.microphones import Key
+from idlerwatch.service.orders import Report
 from idlerwatch.service.outputs import Outputs
 from idlerwatch.service.plc import Plc
-from idlerwatch.service.site import Site
+from idlerwatch.service.site import RunningSite
 from idlerwatch.service.status import claim
 from idlerwatch.service.systemd import notify, start_logging
 from idlerwatch.storage.snapshots import Snapshots
 
 log = logging.getLogger(__name__)
 
-SAVE_S = 1.0
-"""With a second for the sources and two for the outputs, a stop takes under five."""
-COLLECT_S = 10
-"""Each reconnection leaves PyAV's buffers in a reference cycle, too small for Python to notice."""
+ROUND_S = 0.25
+"""How often the workers are looked after, and told what the PLC says."""
+RELEASE_S, SAVE_S = 1.5, 1.0
+"""At a stop, for the last snapshots to come and to be written. With two seconds for the outputs,
+a stop takes under five."""
 
 
 class Daemon:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._config, self._classifier = load_site(path)
-        self._snapshots = Snapshots(self._config.data_dir / "state")
-        self._site, self._plc = Site(self._snapshots), Plc()
+        self._config, self._plans = load_site(path)
+        self._snapshots, self._plc = Snapshots(self._config.data_dir / "state"), Plc()
+        self._site = RunningSite(self._snapshots, self._publish, self._count, self._problems)
         self._outputs = Outputs(self._site, self._plc)
-        self._microphones = Microphones(self._outputs.metrics.dropped)
         self._started_s = time.monotonic()
         self._reload_error: str | None = None
         self.stop_asked = self.reload_asked = False
 
     def run(self) -> None:
-        with claim(self._config.data_dir, self._status), ExitStack() as stack:
-            self._site.adopt(self._config.site, self._site.prepare(self._config, self._classifier))
-            stack.callback(self._close)
-            self._outputs.configure(self._config)
-            self._listen()
-            self._loop()
+        with claim(self._config.data_dir, self._status):
+            self._snapshots.start()
+            try:
+                changes = self._configure_site()  # first, so that no page is without its alarms
+                self._outputs.configure(self._config)
+                self._follow(*changes)
+                self._loop()
+            finally:
+                notify("STOPPING=1")
+                self._site.close(RELEASE_S)
+                self._outputs.close()
+                self._snapshots.close(SAVE_S)
 
     def _loop(self) -> None:
-        fed_s = collected_s = 0.0
+        next_round_s = next_feed_s = 0.0
         while not self.stop_asked:
             if self.reload_asked:
                 self.reload_asked = False
                 self._reload()
-                heap.trim()
-            if second := self._microphones.inbox.take():
-                self._judge(second)
-                if time.monotonic() - fed_s >= 1:
-                    fed_s = time.monotonic()
-                    notify("WATCHDOG=1")
-                    self._microphones.report_overload()
-            if time.monotonic() - collected_s >= COLLECT_S:
-                collected_s = time.monotonic()
-                gc.collect()
+            if (now_s := time.monotonic()) >= next_round_s:
+                next_round_s = now_s + ROUND_S
+                self._site.supervise()
+                for conveyor in self._config.conveyor:
+                    belt = self._plc.belt(conveyor.plc, conveyor.speed)
+                    self._site.workers.set_belt(conveyor.name, belt)
+            if now_s >= next_feed_s:
+                next_feed_s = now_s + 1
+                notify("WATCHDOG=1")
+            self._site.step(next_round_s - now_s)
 
-    def _judge(self, second: Second) -> None:
-        began_s = time.monotonic()
-        # Each window is dated afresh, so neither a card's drift nor a clock step accumulates.
-        ended = datetime.now(UTC) - timedelta(seconds=began_s - second.ended_s)
-        conveyor = self._conveyors[second.key[0]]
-        belt = self._plc.belt(conveyor.plc, conveyor.speed)
-        for verdict, event in self._site.judge(second, ended, belt, self._microphones.problem):
-            self._outputs.metrics.diagnosis_seconds.observe(time.monotonic() - began_s)
-            self._outputs.publish(verdict, event)
-            if event:
-                _log_event(event)
+    def _configure_site(self) -> tuple[dict[Key, str], list[tuple[Verdict, Event]]]:
+        idlers = self._config.idlers()
+        former = {key: idler.renamed_from for key, idler in idlers.items() if idler.renamed_from}
+        return self._site.configure(self._config.site, self._plans, former)
 
-    def _listen(self) -> None:
+    def _follow(self, renamed: dict[Key, str], removed: list[tuple[Verdict, Event]]) -> None:
+        """Tell the outputs what has become of idlers, and systemd that all is ready."""
+        for (conveyor, new), old in renamed.items():
+            self._outputs.rename(conveyor, old, new)
+        for verdict, event in removed:
+            self._outputs.retire(verdict, event)
+        heap.trim()
         config = self._config
-        self._conveyors = {conveyor.name: conveyor for conveyor in config.conveyor}
-        self._microphones.configure(config.sources())
         summary = f"watching {len(config.idlers())} idler(s) as {config.site}/{config.node}"
         log.info("%s", summary)
         notify("READY=1", f"STATUS={summary}")
@@ -92,44 +92,44 @@ class Daemon:
     def _reload(self) -> None:
         notify("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
         try:
-            config, classifier = load_site(self._path)
+            config, plans = load_site(self._path)
             if config.data_dir != self._config.data_dir:
                 raise UserError("a new data_dir needs a restart")
-            conveyors = self._site.prepare(config, classifier)
-            self._switch_outputs(config)
+            self._outputs.configure(config)
         except Exception as error:  # whatever is wrong with the new files, the old ones work
             self._reload_error = str(error)
             log.error("reload refused, carrying on as before: %s", error)
             notify("READY=1", f"STATUS=reload refused: {error}")
             return
-        self._config, self._classifier, self._reload_error = config, classifier, None
-        for verdict, event in self._site.adopt(config.site, conveyors):
-            self._outputs.retire(verdict, event)
+        self._config, self._plans, self._reload_error = config, plans, None
+        self._follow(*self._configure_site())
         log.info("reloaded %s", self._path)
-        self._listen()
 
-    def _switch_outputs(self, config: Config) -> None:
-        try:
-            self._outputs.configure(config)
-        except Exception:
-            self._outputs.configure(self._config)
-            raise
+    def _publish(self, verdict: Verdict, event: Event | None) -> None:
+        self._outputs.publish(verdict, event)
+        if event:
+            _log_event(event)
 
-    def _close(self) -> None:
-        notify("STOPPING=1")
-        self._site.save()
-        self._microphones.close()
-        self._outputs.close()
-        self._snapshots.wait(SAVE_S)
+    def _count(self, report: Report) -> None:
+        metrics = self._outputs.metrics
+        for idler, windows in report.dropped.items():
+            metrics.dropped(report.conveyor, idler, windows)
+        for _ in range(report.judged):
+            metrics.diagnosis_seconds.observe(report.diagnosis_s / report.judged)
+
+    def _problems(self) -> list[str]:
+        error = self._reload_error
+        refused = [f"The last reload was refused: {error}"] if error else []
+        return refused + self._outputs.problems()
 
     def _status(self) -> dict[str, Any]:
-        microphones, outputs = self._microphones, self._outputs.status()
-        if self._snapshots.problem:
-            outputs["disk_problems"]["baselines and alarms"] = self._snapshots.problem
+        site, outputs = self._site, self._outputs.status()
+        if refusal := self._snapshots.refusal():
+            outputs["disk_problems"]["baselines and alarms"] = refusal
         idlers, settings = [], self._config.idlers()
-        for verdict in self._site.verdicts():
+        for verdict in site.verdicts():
             key = verdict.conveyor, verdict.idler
-            extra = {"microphone": settings[key].microphone, "dropped": microphones.dropped[key]}
+            extra = {"microphone": settings[key].microphone, "dropped": site.dropped[key]}
             idlers.append(verdict.model_dump(mode="json") | extra)
         return {
             "site": self._config.site,
@@ -137,10 +137,11 @@ class Daemon:
             "pid": os.getpid(),
             "uptime_s": round(time.monotonic() - self._started_s),
             "model": str(self._config.model or "starter"),
-            "healthy": self._site.healthy(),
-            "overloaded": microphones.overloaded,
+            "healthy": site.healthy(),
+            "overloaded": site.overloaded,
             "reload_error": self._reload_error,
             **outputs,
+            "problems": site.problems(),
             "idlers": idlers,
         }
 

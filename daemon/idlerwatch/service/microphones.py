@@ -1,92 +1,114 @@
-"""Every source of the site, feeding one inbox."""
+"""The microphones of some conveyors. All those of one conveyor are cut at the same tick."""
 
-import logging
+import statistics
 import time
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 
+from idlerwatch.audio.buffers import Buffer, JitterBuffer, WindowQueue
 from idlerwatch.audio.reader import Reader
-from idlerwatch.audio.sources import Source, Window
-from idlerwatch.service.config import Key
-from idlerwatch.service.inbox import Inbox, Second
+from idlerwatch.audio.sources import BLOCK_S, OPEN_S, STALL_S, Source
+from idlerwatch.dsp.types import Array
 
-log = logging.getLogger(__name__)
+Key = tuple[str, str]
+"""The names of a conveyor and an idler."""
+Wiring = dict[Source, dict[Key, int]]
+"""For each source, the idlers that it hears and their channels."""
 
-CALM_S = 30
-"""An overload is over when nothing has been shed for this long."""
-CLOSE_S = 1.0
+SECOND_TRY_S = 3.0
+"""Long enough to try again a card that was busy being probed for another, and hear a second."""
+QUEUED_WINDOWS = 5
+"""What `listen` keeps for a caller that is held up, by a slow disk for instance."""
+
+
+def _buffer_for(source: Source) -> Buffer:
+    return JitterBuffer() if source.live else WindowQueue()
 
 
 class Microphones:
-    def __init__(self, on_drop: Callable[[str, str], None] = lambda *_: None) -> None:
-        self.inbox = Inbox()
-        self.dropped: Counter[Key] = Counter()
-        """Windows lost to a gap in the sound, or shed."""
-        self.overloaded = False
-        self._on_drop = on_drop
-        self._readers: dict[Source, Reader] = {}
-        self._idlers: dict[Source, dict[Key, int]] = {}
-        self._inputs: dict[Key, tuple[Reader, int]] = {}
-        self._gaps: Counter[Key] = Counter()
-        self._shed, self._shed_at_s = 0, 0.0
+    def __init__(self, new_buffer: Callable[[Source], Buffer] = _buffer_for) -> None:
+        self._new_buffer = new_buffer
+        self._readers: dict[tuple[Source, tuple[int, ...], frozenset[str] | None], Reader] = {}
+        self._inputs: dict[str, dict[Reader, dict[str, int]]] = {}
+        """By conveyor, then by reader: each idler's channel."""
+        self._by_key: dict[Key, tuple[Reader, int]] = {}
 
-    def configure(self, sources: dict[Source, dict[Key, int]]) -> None:
+    def configure(self, wiring: Wiring) -> None:
         """Listen to these idlers' channels. A source that is unchanged is not interrupted."""
-        readers = {}
-        for source, idlers in sources.items():
+        old, self._readers, self._inputs, self._by_key = self._readers, {}, {}, {}
+        for source, idlers in _by_reader(wiring):
             channels = tuple(sorted(set(idlers.values())))
-            old = self._readers.get(source)
-            kept = old if old and old.channels == channels else None
-            readers[source] = kept or Reader(source, channels, self._deliver)
-        _stop([old for source, old in self._readers.items() if readers.get(source) is not old])
-        fresh = [new for source, new in readers.items() if self._readers.get(source) is not new]
-        self._readers, self._idlers = readers, sources
-        self._inputs = {
-            key: (readers[source], channel)
-            for source, idlers in sources.items()
-            for key, channel in idlers.items()
-        }
-        self.inbox.expect(self._inputs)
+            conveyors = {conveyor for conveyor, _ in idlers}
+            name = source, channels, None if source.live else frozenset(conveyors)
+            self._readers[name] = reader = old.get(name) or Reader(source, channels)
+            kept = reader.buffers
+            reader.buffers = {
+                each: kept.get(each) or self._new_buffer(source) for each in conveyors
+            }
+            for (conveyor, idler), channel in idlers.items():
+                self._inputs.setdefault(conveyor, {}).setdefault(reader, {})[idler] = channel
+                self._by_key[conveyor, idler] = reader, channel
+        for name in old.keys() - self._readers.keys():
+            old[name].stop()
+        fresh = [reader for name, reader in self._readers.items() if name not in old]
         for place, reader in enumerate(fresh):
-            reader.start(delay_s=place / len(fresh))  # so that windows do not all end at once
+            # Opening one card probes them all, so they would get in each other's way.
+            reader.start(delay_s=place / len(fresh) if reader.source.live else 0)
 
     def close(self) -> None:
-        _stop(list(self._readers.values()))
+        self.configure({})
+
+    def cut(self, conveyor: str, tick_s: float) -> tuple[dict[str, Array], float]:
+        """The window of each idler that has one, and how long before the tick they ended."""
+        began_s, ages_s = time.monotonic(), []
+        windows: dict[str, Array] = {}
+        for reader, idlers in self._inputs[conveyor].items():
+            if window := reader.buffers[conveyor].cut(tick_s, began_s):
+                heard = window.channels
+                windows |= {idler: heard[each] for idler, each in idlers.items() if each in heard}
+                ages_s.append(window.age_s)
+        return windows, statistics.median(ages_s or [0])
+
+    def skip(self, conveyor: str) -> None:
+        for reader in self._inputs[conveyor]:
+            reader.buffers[conveyor].skip()
 
     def problem(self, key: Key) -> str | None:
-        reader, channel = self._inputs[key]
+        """Why this idler's source gives it no sound, if that is known."""
+        reader, channel = self._by_key[key]
         return reader.problem(channel)
 
-    def report_overload(self) -> None:
-        """Log the start and the end of an overload. Call it now and then."""
-        shed = sum(self.inbox.shed.copy().values())
-        if shed > self._shed:
-            if not self.overloaded:
-                log.warning("overloaded: old windows are being shed; give this PC fewer idlers")
-            self.overloaded, self._shed, self._shed_at_s = True, shed, time.monotonic()
-        elif self.overloaded and time.monotonic() - self._shed_at_s > CALM_S:
-            self.overloaded = False
-            log.info("keeping up again; %d windows have been shed since the start", shed)
-
-    def _deliver(self, reader: Reader, window: Window | None) -> None:
-        for key, channel in self._idlers.get(reader.source, {}).items():
-            if window is None:
-                self._gaps[key] += 1
-                self._drop(key)
-            elif channel in window.channels:
-                sound, skipped = window.channels[channel], self._gaps.pop(key, 0)
-                if self.inbox.put(Second(key, sound, window.ended_s, skipped)):
-                    self._drop(key)
-
-    def _drop(self, key: Key) -> None:
-        self.dropped[key] += 1
-        self._on_drop(*key)
+    def has_wrong_pace(self, key: Key) -> bool:
+        return self._by_key[key][0].pace.wrong is not None
 
 
-def _stop(readers: list[Reader]) -> None:
-    """One that is waiting for the network is left to end by itself."""
-    deadline_s = time.monotonic() + CLOSE_S
-    for reader in readers:
-        reader.stop()
-    for reader in readers:
-        reader.join(max(0, deadline_s - time.monotonic()))
+def _by_reader(wiring: Wiring) -> Iterator[tuple[Source, dict[Key, int]]]:
+    """A live source can be opened only once. A file is played for each conveyor at its own tick."""
+    for source, idlers in wiring.items():
+        parts: dict[str | None, dict[Key, int]] = {}
+        for key, channel in idlers.items():
+            parts.setdefault(None if source.live else key[0], {})[key] = channel
+        yield from ((source, part) for part in parts.values())
+
+
+def listen(wiring: Wiring, seconds: int) -> Generator[tuple[Key, Array | str], None, None]:
+    """So many windows of each idler as they come, or in the end why no more came."""
+    sources = {key: source for source, idlers in wiring.items() for key in idlers}
+    left = dict.fromkeys(sources, seconds)
+    heard_s = dict.fromkeys(left, time.monotonic())
+    with closing(Microphones(lambda _: WindowQueue(QUEUED_WINDOWS))) as microphones:
+        microphones.configure(wiring)
+        while left:
+            time.sleep(BLOCK_S)
+            for conveyor in dict.fromkeys(key[0] for key in left):
+                windows, _ = microphones.cut(conveyor, now_s := time.monotonic())
+                for key in [key for key in left if key[0] == conveyor]:
+                    problem = microphones.problem(key)
+                    if key[1] in windows:
+                        heard_s[key] = now_s
+                        left[key] -= 1
+                        yield key, windows[key[1]]
+                    elif now_s - heard_s[key] > (SECOND_TRY_S if problem else OPEN_S + STALL_S):
+                        left[key] = 0
+                        yield key, problem or f"{sources[key]}: no sound came"
+            left = {key: count for key, count in left.items() if count}

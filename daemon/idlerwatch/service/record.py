@@ -9,15 +9,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from idlerwatch import RATE_HZ
-from idlerwatch.audio.sources import Source, to_int16
+from idlerwatch.audio.sources import to_int16
 from idlerwatch.core.errors import UserError
 from idlerwatch.diagnosis.reasons import SENSOR_REASONS
 from idlerwatch.diagnosis.sensor import examine
-from idlerwatch.service.config import Key
-from idlerwatch.service.microphones import Microphones
-
-PATIENCE_S = 10
-"""A microphone that gives nothing for this long, and no reason, is given up."""
+from idlerwatch.service.microphones import Key, Wiring, listen
 
 
 class Take(NamedTuple):
@@ -27,7 +23,7 @@ class Take(NamedTuple):
 
 
 def record(
-    sources: dict[Source, dict[Key, int]],
+    sources: Wiring,
     folder: Path,
     seconds: int,
     on_second: Callable[[], None] = lambda: None,
@@ -37,30 +33,20 @@ def record(
     paths = {
         key: folder / f"{'_'.join(key)}_{stamp}.wav" for keys in sources.values() for key in keys
     }
-    waiting, files, problems = set(paths), {}, {}
+    files, problems = {}, {}
     heard: Counter[Key] = Counter()
-    silent: Counter[Key] = Counter()
     with ExitStack() as stack, suppress(KeyboardInterrupt):
-        microphones = stack.enter_context(closing(Microphones()))
-        microphones.configure(sources)
-        while waiting:
-            if not (second := microphones.inbox.take()) or (key := second.key) not in waiting:
-                continue
-            if second.sound is None:
-                silent[key] += 1
-                if (problem := microphones.problem(key)) or silent[key] > PATIENCE_S:
-                    problems[key] = problem or "no sound came"
-                    waiting.remove(key)
+        for key, sound in stack.enter_context(closing(listen(sources, seconds))):
+            if isinstance(sound, str):
+                problems[key] = sound
                 continue
             if key not in files:
                 files[key] = _create(paths[key], stack)
-                if (sensor := examine(second.sound)) != "ok":
+                if (sensor := examine(sound)) != "ok":
                     problems[key] = f"{paths[key]}: {SENSOR_REASONS[sensor]}"
-            files[key].writeframes(to_int16(second.sound).tobytes())  # this updates the header too
+            files[key].writeframes(to_int16(sound).tobytes())  # this updates the header too
             heard[key] += 1
             on_second()
-            if heard[key] == seconds:
-                waiting.remove(key)
     return [Take(path, heard[key], problems.get(key)) for key, path in paths.items()]
 
 

@@ -1,165 +1,249 @@
-"""The idlers of a running daemon: their monitors, latest verdicts and recent sound."""
+"""The idlers of a running daemon: what its workers report, passed to the disk and the outputs."""
 
 import logging
-import random
-import threading
 import time
-from collections import deque
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 import numpy as np
 
-from idlerwatch.audio.sources import INT16_SCALE, to_int16
-from idlerwatch.core.events import event_for, new_event
+from idlerwatch.audio.sources import INT16_SCALE
+from idlerwatch.core.errors import UserError
+from idlerwatch.core.events import new_event
 from idlerwatch.core.messages import Event, Verdict
-from idlerwatch.diagnosis.belt import Belt
-from idlerwatch.diagnosis.classifier import Classifier
 from idlerwatch.diagnosis.conveyor import Conveyor
 from idlerwatch.diagnosis.evidence import Evidence
 from idlerwatch.dsp.types import Array
-from idlerwatch.service.config import Config, Key
-from idlerwatch.service.inbox import Second
-from idlerwatch.storage.snapshots import Snapshots
+from idlerwatch.outputs.mqtt import REMOVED, unheard
+from idlerwatch.service.announcer import Announcer
+from idlerwatch.service.microphones import Key
+from idlerwatch.service.orders import Plan, Report
+from idlerwatch.service.workers import Workers
+from idlerwatch.storage.snapshots import Published, Snapshots
 
 log = logging.getLogger(__name__)
 
-RECENT_S = 8
-SNAPSHOT_EVERY = 60
-"""Seconds judged between two snapshots: the most learning that a power cut can cost."""
-SNAPSHOT_WAIT_S = 0.1
-"""A change of alarm waits this long for the disk, so that what SCADA saw survives a kill."""
+SILENT_S = 5
+"""A worker reports each conveyor every second. After this long without, its idlers are unknown."""
+FIRST_REPORT_S = 15
+"""A worker gets longer to start."""
 STALLED_S = 10
-"""Every idler is judged each second, heard or not, so this long without a verdict is a stall."""
+"""The daemon's own loop is held up by nothing but a reload, and never for this long."""
+CALM_S = 30
+"""An overload is over when nothing has been shed for this long."""
+RELEASE_S = 5.0
+"""How long a reload waits for a worker's snapshots. It then uses the last ones saved."""
+
+WAITING = "Waiting for the first sound."
+UNWATCHED = "The diagnosis has stopped or fallen behind, so the idler is not being judged."
 
 
-@dataclass
-class Idler:
-    verdict: Verdict
-    judged: bool = False
-    recent: deque[Array] = field(default_factory=lambda: deque(maxlen=RECENT_S))
-    until_snapshot: int = field(default_factory=lambda: random.randint(1, SNAPSHOT_EVERY))
-
-
-class Site:
-    """The web's `LiveSite`. One thread configures and judges; any may look."""
+class RunningSite:
+    """The web's `LiveSite`. One thread configures it and calls `step`; any may look, without a
+    lock, because what they look at is only ever replaced whole."""
 
     is_hub = False
 
-    def __init__(self, snapshots: Snapshots) -> None:
+    def __init__(
+        self,
+        snapshots: Snapshots,
+        publish: Callable[[Verdict, Event | None], None],
+        count: Callable[[Report], None],
+        other_problems: Callable[[], list[str]] = list,
+    ) -> None:
+        """`publish` is given each verdict when it may go out, and `count` each report."""
         self.name = ""
-        self._snapshots = snapshots
-        self._idlers: dict[Key, Idler] = {}
-        self._conveyors: dict[str, Conveyor] = {}
-        self._gathered: dict[str, dict[str, Array | None]] = {}
-        self._lock = threading.Lock()
-        self._judged_s = time.monotonic()
+        self.workers = Workers(self._take, lambda plan: self._restore(plan)[0])
+        self.dropped: Counter[Key] = Counter()
+        """Windows lost to a gap in the sound, or shed."""
+        self.overloaded = False
+        self._snapshots, self._publish, self._count = snapshots, publish, count
+        self._other_problems = other_problems
+        self._plans: dict[str, Plan] = {}
+        self._idlers: dict[Key, Announcer] = {}
+        self._waiting: dict[Key, Announcer] = {}
+        self._silent_at_s: dict[str, float] = {}
+        self._unwatched: frozenset[str] = frozenset()
+        self._clashes: list[str] = []
+        self._shed_s = self._stepped_s = time.monotonic()
 
-    def prepare(self, config: Config, model: Classifier | None) -> dict[str, Conveyor]:
-        """The conveyors for `config`, changing nothing yet."""
-        conveyors = {}
-        for settings in config.conveyor:
-            conveyors[settings.name] = conveyor = Conveyor(settings.layout(), model)
-            for idler in settings.idler:
-                if (settings.name, idler.name) in self._idlers:
-                    with self._lock:
-                        snapshot = self._conveyors[settings.name].snapshot(idler.name)
-                    conveyor.restore(idler.name, snapshot)
-                else:
-                    self._snapshots.restore(conveyor, idler.name)
-        return conveyors
+    def configure(
+        self, name: str, plans: dict[str, Plan], former_names: dict[Key, str]
+    ) -> tuple[dict[Key, str], list[tuple[Verdict, Event]]]:
+        """Switch to these conveyors.
 
-    def adopt(self, name: str, conveyors: dict[str, Conveyor]) -> list[tuple[Verdict, Event]]:
-        """Switch to prepared conveyors. Returns a last word on each idler that is gone."""
-        self.save()
-        now = datetime.now(UTC)
-        with self._lock:
-            old, idlers = dict(self._idlers), {}
-            for conveyor in conveyors.values():
-                for verdict in conveyor.unjudged(now, "Waiting for the first sound."):
-                    key = verdict.conveyor, verdict.idler
-                    idlers[key] = old.pop(key) if key in old else Idler(verdict)
-            self.name, self._idlers, self._conveyors, self._gathered = name, idlers, conveyors, {}
-        reason = "This idler has been removed from the configuration."
-        retired = []
-        for (line, idler), gone in old.items():
-            verdict = Verdict(conveyor=line, idler=idler, time=now, condition="unknown")
-            verdict = verdict.unheard(now, reason)
-            retired.append((verdict, new_event(verdict, gone.verdict)))
-        return retired
+        Returns the former names that have been carried over, now or earlier, and a last word on
+        each idler that is gone.
+        """
+        keys = [(line, each.name) for line in plans for each in plans[line].layout.microphones]
+        placement = self.workers.release(plans, RELEASE_S)
+        # The outputs have already forgotten the idlers that are going.
+        self._waiting = {key: self._waiting[key] for key in keys if key in self._waiting}
+        self._announce(at_once=True)
+        renamed, just_renamed = self._carry_over(former_names, set(keys))
+        now_s, idlers = time.monotonic(), dict(self._idlers)
+        snapshots: dict[Key, bytes] = {}
+        for line, plan in plans.items():
+            if not self.workers.is_watching(line):
+                restored, verdicts = self._restore(plan)
+                snapshots |= restored
+                self._silent_at_s[line] = now_s + FIRST_REPORT_S
+                for verdict, published in verdicts:
+                    key = line, verdict.idler
+                    if key not in idlers:
+                        idlers[key] = Announcer(
+                            verdict, None if key in just_renamed else published, now_s
+                        )
+        self.workers.configure(plans, placement, snapshots)
+        self.name, self._plans = name, plans
+        self._idlers = {key: idlers.pop(key) for key in keys}
+        self._unwatched = self._unwatched.intersection(plans)
+        carried = {(line, old) for (line, _), old in renamed.items()}
+        return renamed, [_last_word(idlers[key].latest) for key in idlers if key not in carried]
 
-    def judge(
-        self, second: Second, when: datetime, belt: Belt, problem: Callable[[Key], str | None]
-    ) -> list[tuple[Verdict, Event | None]]:
-        """Gather one idler's second, and diagnose its conveyor once every idler has given one."""
-        line, idler = second.key
-        gathered, results = self._gathered.setdefault(line, {}), []
-        if idler in gathered:
-            results += self._process(line, when, belt, problem)
-        gathered[idler] = second.sound
-        if len(gathered) == len(self._conveyors[line].layout.microphones):
-            results += self._process(line, when, belt, problem)
-        return results
+    def step(self, timeout_s: float) -> None:
+        """Take the next report, if one comes in this time, and send out what may go."""
+        self.workers.pump(min(timeout_s, 0.005) if self._waiting else timeout_s)
+        self._announce()
 
-    def _process(
-        self, line: str, when: datetime, belt: Belt, problem: Callable[[Key], str | None]
-    ) -> list[tuple[Verdict, Event | None]]:
-        conveyor, gathered, results = self._conveyors[line], self._gathered[line], []
-        windows = [gathered.pop(each.name, None) for each in conveyor.layout.microphones]
-        with self._lock:
-            for sound, verdict in zip(windows, conveyor.process(windows, when, belt), strict=True):
-                idler = self._idlers[line, verdict.idler]
-                if sound is None:
-                    idler.recent.clear()  # old sound must not pass for live
-                    if cause := problem((line, verdict.idler)):
-                        reason = f"{verdict.reason.removesuffix('.')} ({cause})."
-                        verdict = verdict.model_copy(update={"reason": reason})
-                else:
-                    idler.recent.append(to_int16(sound))
-                last, idler.verdict = idler.verdict, verdict
-                idler.until_snapshot -= 1
-                if last.alarm != verdict.alarm or idler.until_snapshot <= 0:
-                    idler.until_snapshot = SNAPSHOT_EVERY
-                    self._snapshots.save(conveyor, verdict.idler)
-                results.append((verdict, event_for(verdict, last if idler.judged else None)))
-                idler.judged = True
-        self._snapshots.wait(SNAPSHOT_WAIT_S)
-        self._judged_s = time.monotonic()
-        return results
+    def supervise(self) -> None:
+        """Speak for the conveyors that no worker is reporting on. Call it a few times a second."""
+        now_s = time.monotonic()
+        held_up, self._stepped_s = now_s - self._stepped_s > SILENT_S / 2, now_s
+        self._silent_at_s |= dict.fromkeys(self.workers.supervise(), now_s)
+        silent = {line for line in self._plans if now_s >= self._silent_at_s[line]}
+        self._silent_at_s |= dict.fromkeys(silent, now_s + 1)
+        if silent and not held_up:  # in which case their reports may be waiting to be read
+            self._unwatched |= silent
+            now = datetime.now(UTC)
+            for key, idler in self._idlers.items():
+                if key[0] in silent and not idler.is_waiting:
+                    idler.add(idler.latest.unheard(now, UNWATCHED))
+                    self._waiting[key] = idler
+        if self.overloaded and now_s - self._shed_s > CALM_S:
+            self.overloaded = False
+            log.info("keeping up again")
 
-    def save(self) -> None:
-        with self._lock:
-            for line, idler in self._idlers:
-                self._snapshots.save(self._conveyors[line], idler)
+    def close(self, timeout_s: float) -> None:
+        """Take every idler's last snapshot, and end the workers."""
+        try:
+            self.workers.release({}, timeout_s)
+            self._announce(at_once=True)
+        finally:
+            self.workers.close()
+
+    # What the dashboard and the history ask.
 
     def verdicts(self) -> list[Verdict]:
-        return [idler.verdict for idler in self._idlers.values()]
+        return [idler.latest for idler in self._idlers.values()]
 
     def evidence(self, conveyor: str, idler: str) -> Evidence | None:
-        with self._lock:
-            return self._conveyors[conveyor].evidence(idler)
+        return self.workers.ask("evidence", conveyor, idler)
 
     def recent_sound(self, conveyor: str, idler: str) -> Array:
-        seconds = self._idlers[conveyor, idler].recent.copy()
-        return np.array(seconds, np.float32).ravel() / np.float32(INT16_SCALE)
+        sound = self.workers.ask("recent_sound", conveyor, idler)
+        return np.asarray([] if sound is None else sound, np.float32) / np.float32(INT16_SCALE)
 
     def turn_hz(self, conveyor: str, idler: str) -> float | None:
-        microphones = {each.name: each for each in self._conveyors[conveyor].layout.microphones}
-        return microphones[idler].geometry.turn_hz
+        geometries = {each.name: each.geometry for each in self._plans[conveyor].layout.microphones}
+        return geometries[idler].turn_hz
 
-    def roller_replaced(self, conveyor: str, idler: str) -> None:
-        with self._lock:
-            self._conveyors[conveyor].roller_replaced(idler)
-            self._snapshots.save(self._conveyors[conveyor], idler)
+    def roller_replaced(self, conveyor: str, idler: str, note: str = "") -> None:
+        if not self.workers.ask("roller_replaced", conveyor, idler, note):
+            raise UserError("the diagnosis is not answering; try again in a moment")
         log.info("%s/%s: the roller was replaced; its baseline starts afresh", conveyor, idler)
 
     def problems(self) -> list[str]:
-        problem = self._snapshots.problem
-        return [f"Baselines and alarms cannot be saved: {problem}."] if problem else []
+        problems = []
+        if self._is_stalled():
+            problems.append("The daemon has stalled, and the conditions shown are old.")
+        if unwatched := self._unwatched:
+            problems.append(f"The diagnosis of {', '.join(sorted(unwatched))} is not running.")
+        if self.overloaded:
+            problems.append(
+                "This PC is overloaded and leaves sound unjudged; give it fewer idlers."
+            )
+        if refusal := self._snapshots.refusal():
+            problems.append(f"Baselines and alarms cannot be saved: {refusal}.")
+        return problems + self._snapshots.notices() + self._clashes + self._other_problems()
 
     def dashboard_of(self, conveyor: str, idler: str) -> str | None:
         return None
 
     def healthy(self) -> bool:
-        return time.monotonic() - self._judged_s < STALLED_S
+        """Whether every conveyor is being judged, and its verdicts are going out."""
+        return not (self._is_stalled() or self._unwatched or self.overloaded)
+
+    def _is_stalled(self) -> bool:
+        return time.monotonic() - self._stepped_s > STALLED_S
+
+    def _take(self, report: Report) -> None:
+        line, now_s = report.conveyor, time.monotonic()
+        if line not in self._plans:
+            return
+        self._silent_at_s[line] = now_s + SILENT_S
+        self._unwatched -= {line}
+        for name, content in report.snapshots.items():
+            self._snapshots.save(line, name, content, urgent=name in report.urgent)
+        for name in report.urgent:
+            self._idlers[line, name].wait_for_disk(now_s)
+        for name, note in report.replaced.items():
+            self._idlers[line, name].roller_replaced(note)
+        for verdict in report.verdicts:
+            idler = self._waiting[line, verdict.idler] = self._idlers[line, verdict.idler]
+            idler.add(verdict)
+        self.dropped.update({(line, name): count for name, count in report.dropped.items()})
+        if report.shed:
+            if not self.overloaded:
+                log.warning("overloaded: sound is being left unjudged; give this PC fewer idlers")
+            self.overloaded, self._shed_s = True, now_s
+        self._count(report)
+
+    def _announce(self, at_once: bool = False) -> None:
+        now_s = time.monotonic()
+        for key, idler in self._waiting.items():
+            if at_once or not idler.wants_disk(now_s) or self._snapshots.is_settled(*key):
+                for verdict, event in idler.release(now_s):
+                    self._publish(verdict, event)
+        self._waiting = {key: idler for key, idler in self._waiting.items() if idler.is_waiting}
+
+    def _restore(self, plan: Plan) -> tuple[dict[Key, bytes], list[tuple[Verdict, Published]]]:
+        """A conveyor's usable snapshots, and what they say of each idler. They are tried here, so
+        that alarms show before a worker has started, and no damaged file reaches one."""
+        conveyor, snapshots, published = Conveyor(plan.layout), {}, []
+        for microphone in plan.layout.microphones:
+            content, as_published = self._snapshots.restore(conveyor, microphone.name)
+            published.append(as_published)
+            if content:
+                snapshots[plan.layout.name, microphone.name] = content
+        verdicts = conveyor.unjudged(datetime.now(UTC), WAITING)
+        return snapshots, list(zip(verdicts, published, strict=True))
+
+    def _carry_over(
+        self, former_names: dict[Key, str], keys: set[Key]
+    ) -> tuple[dict[Key, str], set[Key]]:
+        """Move snapshots to their new names. Returns the renames that hold, and those made now."""
+        renamed, just_renamed, clashes = {}, set(), []
+        for (line, new), old in former_names.items():
+            to_move = self._snapshots.exists(line, old)
+            if (line, old) in keys or (to_move and self._snapshots.exists(line, new)):
+                clashes.append(
+                    f"{line}/{new} takes nothing over from {old}, because each has a baseline of "
+                    "its own; remove its renamed_from."
+                )
+                continue
+            renamed[line, new] = old
+            if to_move:
+                self._snapshots.rename(line, old, new)
+                just_renamed.add((line, new))
+                log.info("%s/%s has taken over the baseline and alarm of %s", line, new, old)
+        self._clashes = clashes
+        return renamed, just_renamed
+
+
+def _last_word(last: Verdict) -> tuple[Verdict, Event]:
+    """Nothing is held, since nobody could ever clear it."""
+    place = {"asset": last.asset, "microphone_m": last.microphone_m}
+    verdict = unheard(last.conveyor, last.idler, REMOVED).model_copy(update=place)
+    return verdict, new_event(verdict, last)

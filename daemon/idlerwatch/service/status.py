@@ -1,13 +1,15 @@
 """The daemon's claim on its data folder, and the socket there that `idlerwatch status` reads."""
 
 import fcntl
+import hashlib
 import json
 import logging
 import os
 import socket
+import struct
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,68 +19,92 @@ log = logging.getLogger(__name__)
 
 FORMAT = 1
 PATIENCE_S = 5
+CREDENTIALS = struct.Struct("iII")
+"""A peer's process, user and group."""
 
 
-@contextmanager
-def _opened(folder: Path) -> Iterator[tuple[int, str]]:
-    """The folder's descriptor, and its socket by a path that is never too long to bind."""
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        yield descriptor, f"/proc/self/fd/{descriptor}/status.socket"
-    finally:
-        os.close(descriptor)
+def _addresses(data_dir: Path, folder: int | None) -> list[str]:
+    """The socket in the folder, by a path that is never too long to bind, and then a name in the
+    kernel's abstract namespace for when the folder cannot be written."""
+    name = "\0idlerwatch-" + hashlib.sha256(os.fsencode(os.path.realpath(data_dir))).hexdigest()
+    return [name] if folder is None else [f"/proc/self/fd/{folder}/status.socket", name]
+
+
+def _open(data_dir: Path, stack: ExitStack) -> int:
+    folder = os.open(data_dir, os.O_RDONLY | os.O_DIRECTORY)
+    stack.callback(os.close, folder)
+    return folder
 
 
 @contextmanager
 def claim(data_dir: Path, report: Callable[[], dict[str, Any]]) -> Iterator[None]:
-    """Keep other daemons out, and answer with `report`. Neither needs free space on the disk."""
-    try:
-        data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except OSError as error:
-        raise UserError(f"data_dir {data_dir} cannot be made ({error.strerror})") from error
-    if not os.access(data_dir, os.R_OK | os.W_OK | os.X_OK):
-        raise UserError(f"data_dir {data_dir} is not this user's to write in")
-    with _opened(data_dir) as (folder, address), socket.socket(socket.AF_UNIX) as listener:
+    """Keep other daemons out, and answer with `report`, even on a full or read-only disk."""
+    with ExitStack() as stack:
+        folder = None
         try:
+            data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+            folder = _open(data_dir, stack)
             fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)  # the kernel frees it at a kill
         except BlockingIOError:
             raise UserError(
                 f"another idlerwatch is already running on {data_dir}; stop it, or give this one "
                 "its own data_dir"
             ) from None
-        try:
-            Path(address).unlink(missing_ok=True)
-            listener.bind(address)
-            listener.listen()
-            threading.Thread(target=_serve, args=[listener, report], daemon=True).start()
+        except PermissionError:  # most likely the service's folder, and the service is running
+            raise UserError(f"data_dir {data_dir} is not this user's to use") from None
         except OSError as error:
-            log.error("`idlerwatch status` will not work: %s: %s", data_dir, error.strerror)
-        try:
-            yield
-        finally:
-            with suppress(OSError):
-                os.unlink(address)
-                listener.shutdown(socket.SHUT_RDWR)
+            log.error("data_dir %s cannot be used (%s)", data_dir, error.strerror)
+        listener = stack.enter_context(socket.socket(socket.AF_UNIX))
+        if any(_bind(listener, address, stack) for address in _addresses(data_dir, folder)):
+            listener.listen()
+            stack.callback(listener.shutdown, socket.SHUT_RDWR)
+            threading.Thread(target=_serve, args=[listener, report], daemon=True).start()
+        else:
+            log.error("`idlerwatch status` will not work: no socket can be made for %s", data_dir)
+        yield
+
+
+def _bind(listener: socket.socket, address: str, stack: ExitStack) -> bool:
+    _remove(address)
+    try:
+        listener.bind(address)
+    except OSError:
+        return False
+    stack.callback(_remove, address)
+    return True
+
+
+def _remove(address: str) -> None:
+    if address.startswith("/"):
+        with suppress(OSError):
+            os.unlink(address)
 
 
 def _serve(listener: socket.socket, report: Callable[[], dict[str, Any]]) -> None:
     with suppress(OSError):
         while True:
             client, _ = listener.accept()
-            # A KeyError is a question asked in the middle of a reload.
+            # A KeyError is a question asked in the middle of a start or a reload.
             with client, suppress(OSError, KeyError):
                 client.settimeout(PATIENCE_S)
-                client.sendall(json.dumps({"format": FORMAT, **report()}).encode())
+                peer = client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, CREDENTIALS.size)
+                _, user, _ = CREDENTIALS.unpack(peer)
+                if user in (0, os.getuid()):  # an abstract name has no permissions of its own
+                    client.sendall(json.dumps({"format": FORMAT, **report()}).encode())
 
 
 def ask(data_dir: Path) -> dict[str, Any]:
     """The report of the daemon that runs on this folder."""
     try:
-        with _opened(data_dir) as (_, address), socket.socket(socket.AF_UNIX) as daemon:
+        with ExitStack() as stack:
+            daemon = stack.enter_context(socket.socket(socket.AF_UNIX))
             daemon.settimeout(PATIENCE_S)
-            daemon.connect(address)
-            with daemon.makefile("rb") as answer:
-                report = json.load(answer)
+            folder = None
+            with suppress(FileNotFoundError, NotADirectoryError):
+                folder = _open(data_dir, stack)
+            if all(daemon.connect_ex(address) for address in _addresses(data_dir, folder)):
+                raise ConnectionRefusedError
+            report: dict[str, Any] = json.load(stack.enter_context(daemon.makefile("rb")))
     except PermissionError:
         raise UserError(f"{data_dir} belongs to the service's user; run this with sudo") from None
     except (TimeoutError, ValueError):
