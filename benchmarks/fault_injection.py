@@ -1,23 +1,19 @@
 """Break everything around the real daemon, and see what a subscriber still gets.
 
-python -m benchmarks.fault_injection [kills] [microphones] [alarms] [--faults 100] [--seed 0]
+python -m benchmarks.fault_injection [events] [microphones] [alarms] [--faults 1000] [--seed 0]
 
-It takes about nine minutes, and exits 1 if a target is missed. All sound is simulated.
+It exits 1 if a target is missed. All sound is simulated.
 """
 
 import argparse
 import contextlib
 import itertools
-import json
 import random
-import shutil
 import signal
-import sqlite3
 import sys
 import tempfile
 import threading
 import time
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from pathlib import Path
@@ -25,6 +21,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from benchmarks import fault_campaign
 from idlerwatch.service.streaming import SoundServer
 from mosquitto import Mosquitto, Subscriber, free_port, wait_until
 from rig import GEOMETRY, IDLERWATCH, Daemon, SteppedClock, simulate, topic, write_site, write_wav
@@ -41,96 +38,9 @@ def report(good, text):
     return good
 
 
-def read_copy(database, query):
-    """One column, and whether the file is sound. The daemon must find it as the kill left it."""
-    with tempfile.TemporaryDirectory() as folder:
-        for part in database.parent.glob(f"{database.name}*"):
-            shutil.copy(part, folder)
-        with contextlib.closing(sqlite3.connect(Path(folder, database.name))) as copy:
-            sound = copy.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
-            return [value for (value,) in copy.execute(query)], sound
-
-
-def kills(folder, options):
-    """Six microphones fall silent every other second, so that each window is an event."""
-    rng = random.Random(options.seed)
-    flicker = simulate(10) * (np.arange(10) % 2)[:, None]
-    idlers = {f"{n}": {"file": write_wav(folder / f"{n}.wav", flicker)} for n in range(6)}
-    done, in_outbox, checks = Counter(), set(), []
-    with (
-        Mosquitto(persistent=True) as broker,
-        Subscriber(broker, topic("+", "event"), persistent=True) as seen,
-    ):
-        top = f'[mqtt]\nurl = "{broker.url}"\nkeepalive_s = 1'
-        with Daemon(write_site(folder, idlers, top=top)) as daemon:
-
-            def inspect():
-                waiting, outbox_sound = read_copy(
-                    daemon.data_dir / "outbox.sqlite", "SELECT payload FROM message"
-                )
-                in_outbox.update(json.loads(payload)["id"] for payload in waiting)
-                logged, history_sound = read_copy(
-                    daemon.data_dir / "history.sqlite", "SELECT id FROM log ORDER BY number"
-                )
-                checks.append(outbox_sound and history_sound)
-                return logged
-
-            mend = None
-            while done.total() < options.faults:
-                time.sleep(rng.uniform(0, 4))
-                if mend and rng.random() < 0.5:
-                    mend()
-                    mend = None
-                    continue
-                fault = "daemon killed"
-                if not mend and rng.random() < 0.75:
-                    fault = rng.choice(["broker killed", "broker stalled", "broker restarted"])
-                done[fault] += 1
-                if fault == "daemon killed":
-                    daemon.kill()
-                    inspect()
-                    daemon.start()
-                elif fault == "broker killed":
-                    broker.kill()
-                    mend = broker.start
-                elif fault == "broker stalled":
-                    broker.stall()
-                    mend = broker.resume
-                else:
-                    broker.process.terminate()
-                    broker.process.wait()
-                    broker.start()
-            if mend:
-                mend()
-            since = time.time()
-            seen.wait_for("#", lambda m: m.time > since and ended_s(m) > since, 60)
-            daemon.stop()
-            time.sleep(1)
-            logged = inspect()
-            set_aside = list(daemon.data_dir.rglob("*.damaged-*"))
-
-    events = {message.json["id"]: message.json for message in seen.messages}  # by first arrival
-    recorded = in_outbox | set(logged)
-    lost = recorded - events.keys()
-    arrived = filter(set(logged).__contains__, events)
-    reordered = sum(
-        a != b for a, b in zip(arrived, [i for i in logged if i in events], strict=True)
-    )
-    broken, last = 0, {}
-    for event in events.values():
-        broken += event["previous"] not in (None, last.get(event["idler"]))
-        last[event["idler"]] = event["condition"]
-    print(", ".join(f"{fault} {count} times" for fault, count in sorted(done.items())))
-    yield report(
-        recorded and not (lost or reordered or broken),
-        f"{len(recorded)} events recorded, {len(in_outbox)} of them waiting at a kill: "
-        f"{len(lost)} lost, {reordered} reordered, {broken} breaks in an idler's chain, "
-        f"{len(seen.messages) - len(events)} delivered again with the same id",
-    )
-    yield report(
-        all(checks) and not set_aside,
-        f"databases sound in {sum(checks)} of {len(checks)} checks; {len(set_aside)} set aside",
-    )
+def events(folder, options):
+    for result in fault_campaign.run(folder, options.faults, options.sites, options.seed):
+        yield report(*result)
 
 
 def ended_s(message):
@@ -301,10 +211,11 @@ def alarm_despite(trouble, recording):
 
 
 def main():
-    parts = {part.__name__: part for part in (kills, microphones, alarms)}
+    parts = {part.__name__: part for part in (events, microphones, alarms)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
-    parser.add_argument("--faults", type=int, default=100)
+    parser.add_argument("--faults", type=int, default=1000)
+    parser.add_argument("--sites", type=int, default=3, help="how many share them, side by side")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     results = []

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 import trustme
 
 from idlerwatch.core.messages import Event, Verdict
+from idlerwatch.service.config import Config
 
 ALARM = {"condition": "alarm", "fault": "outer_race", "stage": "incipient", "severity": 70}
 HELD = ALARM | {"condition": "unknown", "sensor": "no_audio", "held": "alarm"}
@@ -42,3 +43,18 @@ class Authority:
 
     def context(self):
         return ssl.create_default_context(cafile=self.file)
+
+
+def site_config(folder, url, idlers=("042",), plc=None, mqtt=None, **tables):
+    """A site of one conveyor, for tests that never open its microphones."""
+    microphones = [{"name": name, "file": folder / "unheard.wav"} for name in idlers]
+    conveyor = {"name": "cv01", "belt_speed_m_s": 4, "roller_diameter_mm": 152, "bearing": "6308"}
+    plain = {
+        "site": "pit",
+        "node": "pc1",
+        "data_dir": folder / "data",
+        "mqtt": {"url": url} | (mqtt or {}),
+        "web": {"listen": "127.0.0.1:0"},
+        "conveyor": [conveyor | {"plc": plc, "idler": microphones}],
+    }
+    return Config.model_validate(plain | tables)

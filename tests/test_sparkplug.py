@@ -403,6 +403,22 @@ def test_rules_that_refuse_sparkplug_are_named_and_the_alarm_waits(
     wait_until(lambda: output.connected and not output.problems())
 
 
+@pytest.mark.parametrize(
+    "broker", [{"rules": f"topic #\n{SCADA}", "config": LENIENT}], indirect=True
+)
+def test_rules_that_are_tightened_during_a_session_lose_no_event(broker, host, start):
+    host.state(online=True, timestamp=1)
+    output = start(mqtt={"keepalive_s": 1}, replay_s=0, primary_host="scada")
+    wait_until(lambda: output.connected)
+    broker.allow(f"topic read #\n{SCADA}")
+    wait_until(lambda: "Reloading config" in broker.log())
+    change(output, **ALARM)
+    change(output)
+    wait_until(lambda: "refuses spBv1.0/pit/NDEATH/pc1" in str(output.problems()))
+    broker.allow(f"topic #\n{SCADA}")
+    wait_until(lambda: replayed(host) == ["alarm", "ok"])
+
+
 @pytest.mark.parametrize("broker", [{"rules": f"topic write spBv1.0/#\n{SCADA}"}], indirect=True)
 def test_a_node_that_may_write_but_not_read_its_topics_works(host, start):
     output = start(ALARM)

@@ -1,7 +1,7 @@
 """Whether the broker passes on what the node says. It drops a refused QoS 0 message unannounced.
 
-The node listens for its own births. If the rules do not let it read them, the proof is the answer
-to an NDEATH, the only message that Sparkplug sends at QoS 1.
+The node listens for its own births and data. If the rules do not let it read them, the proof is
+the answer to an NDEATH, the only message that Sparkplug sends at QoS 1.
 """
 
 import time
@@ -19,6 +19,7 @@ class Echo:
         self._node_birth: str | None = None
         self._awaited: dict[str, None] = {}
         self._read_s: float | None = None
+        self._data_sent_s: dict[str, float] = {}
 
     def expect(self, node_birth: str, device_births: Iterable[str]) -> None:
         """Only a connection's first births are followed."""
@@ -29,8 +30,19 @@ class Echo:
     def births_read(self, _: object) -> None:
         self._read_s = self._read_s or time.monotonic()
 
+    def expect_data(self, topic: str) -> None:
+        self._data_sent_s.setdefault(topic, time.monotonic())
+
     def hear(self, topic: str) -> None:
         self._awaited.pop(topic, None)
+        self._data_sent_s.pop(topic, None)
+
+    def lost_data(self, within_s: float) -> str | None:
+        """The trouble, if the births came back but data does not: rules can change at any time."""
+        for topic, sent_s in self._data_sent_s.items():  # the oldest is first
+            late = not self._awaited and time.monotonic() - sent_s > within_s
+            return _not_back(topic) if late else None
+        return None
 
     @property
     def silent(self) -> bool:
@@ -51,7 +63,11 @@ class Echo:
     def trouble(self) -> str | None:
         if self.confirmed or not (topic := next(iter(self._awaited.copy()), None)):
             return None
-        return (
-            f"{topic} does not come back from the broker, so SCADA may be getting nothing; "
-            "let this node write and read it in the broker's access rules"
-        )
+        return _not_back(topic)
+
+
+def _not_back(topic: str) -> str:
+    return (
+        f"{topic} does not come back from the broker, so SCADA may be getting nothing; "
+        "let this node write and read it in the broker's access rules"
+    )

@@ -67,10 +67,11 @@ class SparkplugOutput(Session):
             data_dir, mqtt_settings.outbox_events, replay_s, bool(settings.primary_host)
         )
         self._outbox = self._backlog.outbox
+        self._echo_patience_s = 2 * mqtt_settings.keepalive_s  # over before `replay_s` is
         self._host_patience_s = WALK_AFTER_S if mqtt_settings.addresses[1:] else LOOK_AGAIN_S
         hosts = f"{NAMESPACE}/STATE/{settings.primary_host or '+'}"
         commands = [self._topic("NCMD"), self._topic("DCMD", "+"), hosts]
-        echoes = [self._topic("NBIRTH"), self._topic("DBIRTH", "+")]
+        echoes = [self._topic("NBIRTH"), self._topic("DBIRTH", "+"), self._topic("DDATA", "+")]
         self.topics = dict.fromkeys(commands, 1) | dict.fromkeys(echoes, 0)
         self.optional_topics = [commands[1], *echoes] + ([] if settings.primary_host else [hosts])
         client_id = f"idlerwatch-sparkplug:{self._group}:{node}"
@@ -142,8 +143,8 @@ class SparkplugOutput(Session):
 
     def step(self, connection: Connection) -> None:
         now = time.monotonic()
-        if self._refusal:
-            raise LinkError(self._refusal)
+        if trouble := self._refusal or self._echo.lost_data(self._echo_patience_s):
+            raise LinkError(trouble)
         if not self._ready:
             self._greet(connection)
         elif not self._host_online:
@@ -277,7 +278,10 @@ class SparkplugOutput(Session):
         return Packet(self._topic("NDEATH"), encode(bd_seq_tag(bd_seq), seq=None), qos=1)
 
     def _send(self, connection: Connection, kind: str, device: str | None, payload: bytes) -> None:
-        connection.send(Packet(self._topic(kind, device), payload))
+        packet = Packet(self._topic(kind, device), payload)
+        connection.send(packet)
+        if kind == "DDATA":
+            self._echo.expect_data(packet.topic)
 
     def _topic(self, kind: str, device: str | None = None) -> str:
         return topic(self._group, kind, self._node, device)
