@@ -23,8 +23,10 @@ from rig import Daemon, simulate, topic, write_site, write_wav
 
 MICROPHONES = 4
 LONGEST_GAP_S, LONGEST_OUTAGE_S = 3.0, 6.0
-REPLAY_S = 30
+REPLAY_S = 15
 """As on a site, it exceeds the time for which the host can be deaf without its will saying so."""
+CALM_SHARE = 0.02
+"""Now and then a gap outlasts REPLAY_S, so that the node does come to forget events."""
 PATIENCE_S = 180
 SHARES = {
     "daemon killed": 8,
@@ -89,6 +91,8 @@ class Campaign:
         self.catch_up()
         while self.done.total() < faults:
             until = time.monotonic() + self.rng.uniform(0, LONGEST_GAP_S)
+            if self.rng.random() < CALM_SHARE:
+                until += LONGEST_OUTAGE_S + REPLAY_S
             while time.monotonic() < until:
                 self.mend(time.monotonic())
                 time.sleep(0.05)
