@@ -10,6 +10,7 @@ import contextlib
 import itertools
 import random
 import signal
+import socket
 import sys
 import tempfile
 import threading
@@ -137,6 +138,8 @@ TROUBLES = (
     "nothing wrong",
     "disk full from the start",
     "disk fills",
+    "data folder read-only",
+    "dashboard's port in use",
     "corrupt history.sqlite",
     "corrupt outbox.sqlite",
     "corrupt state/cv01.conveyor/a.json.gz",
@@ -164,11 +167,19 @@ def alarm_despite(trouble, recording):
             f"mount -t tmpfs -o size=4m disk {data} && {{ {fill if 'start' in trouble else ':'}"
         )
         command = ["unshare", "-rm", "sh", "-c", script + '; exec "$@"; }', "-", *IDLERWATCH]
+    if "read-only" in trouble:
+        script = f'mount -t tmpfs -o ro disk {data} && exec "$@"'
+        command = ["unshare", "-rm", "sh", "-c", script, "-", *IDLERWATCH]
     if trouble.startswith("clock"):
         clock = SteppedClock(folder)
-    with Mosquitto() as broker, Subscriber(broker, "idlerwatch/#") as seen:
+    with (
+        Mosquitto() as broker,
+        Subscriber(broker, "idlerwatch/#") as seen,
+        socket.create_server(("127.0.0.1", 0)) as squatter,
+    ):
+        web = f"127.0.0.1:{squatter.getsockname()[1] if 'port' in trouble else 0}"
         conveyor = f'{GEOMETRY}\nplc = {{ running_topic = "running", speed_topic = "speed" }}'
-        config = write_site(folder, {"a": {"file": recording}}, broker, conveyor=conveyor)
+        config = write_site(folder, {"a": {"file": recording}}, broker, conveyor=conveyor, web=web)
         if trouble.startswith("corrupt"):
             with Daemon(config) as daemon:
                 daemon.wait_for("a", sensor="ok")
@@ -187,9 +198,7 @@ def alarm_despite(trouble, recording):
                 clock.set(365 * 86_400 * (1 if "forward" in trouble else -1))
             if "PLC" in trouble:
                 for name, _ in itertools.product(("running", "speed"), range(3)):
-                    seen.publish(
-                        name, random.randbytes(20_000_000 if "MB" in trouble else 99), True
-                    )
+                    seen.publish(name, random.randbytes(20_000_000 if "MB" in trouble else 99))
             try:
                 arrivals = [
                     seen.wait_for(

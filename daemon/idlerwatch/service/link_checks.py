@@ -83,7 +83,8 @@ def _shown(
     signal: Signal, value: Value, settings: PlcSettings, usual: float | None, unit: str
 ) -> str:
     if value.number is None:
-        return f"{signal} {value.trouble}"
+        waited = f" (waited {PLC_WAIT_S:g} s)" if value.state == "missing" else ""
+        return f"{signal} {value.trouble}{waited}"
     shown = f"{signal} reads {value.number:g}"
     if signal.name == "running":
         shown += {0.0: ", stopped", 1.0: ", running"}.get(value.number, "")
