@@ -34,19 +34,19 @@ NE107_OUT_OF_SPECIFICATION, NE107_MAINTENANCE_REQUIRED = 3, 4
 NE107_CODES = {"clipping": NE107_OUT_OF_SPECIFICATION, "muffled": NE107_MAINTENANCE_REQUIRED}
 """Any other trouble with the microphone is a failure."""
 
-Quality = Literal["good", "bad", "stale"]
+Validity = Literal["good", "bad", "stale"]
 
 
-def _always(verdict: Verdict) -> Quality:
+def _always(verdict: Verdict) -> Validity:
     return "good"
 
 
-def _if_known(verdict: Verdict) -> Quality:
+def _if_known(verdict: Verdict) -> Validity:
     """With no judgement and nothing held, "no alarm" is not something we know."""
     return "bad" if verdict.condition == "unknown" and not verdict.held else "good"
 
 
-def _if_judged(verdict: Verdict) -> Quality:
+def _if_judged(verdict: Verdict) -> Validity:
     return "stale" if verdict.condition in ("unknown", "stopped") else "good"
 
 
@@ -57,7 +57,7 @@ class Tag:
     """bool, int, float or str."""
     read: Callable[[Verdict], Any]
     """None means that there is no value."""
-    quality: Callable[[Verdict], Quality] = _always
+    validity: Callable[[Verdict], Validity] = _always
     metric: str | None = None
     """Its name in Prometheus, after `idlerwatch_`, if it is served there."""
 

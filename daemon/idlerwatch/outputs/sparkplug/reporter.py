@@ -33,7 +33,7 @@ def bd_seq_tag(bd_seq: int) -> dict[str, Reading]:
 
 def _readings(verdict: Verdict) -> dict[str, Reading]:
     return {
-        tag.name: Reading(DATATYPES[tag.type], tag.read(verdict), QUALITIES[tag.quality(verdict)])
+        tag.name: Reading(DATATYPES[tag.type], tag.read(verdict), QUALITIES[tag.validity(verdict)])
         for tag in tags.TAGS
     }
 
