@@ -71,7 +71,7 @@ def microphones(folder, _options):
             system.plug(name, healthy.reshape(1, -1), repeats=15)
 
         def freeze_capture():
-            children = psutil.Process(daemon.process.pid).children()
+            children = psutil.Process(daemon.process.pid).children(recursive=True)
             next(each for each in children if "mic0" in each.cmdline()).send_signal(signal.SIGSTOP)
 
         plug(), plug("mic1"), serve()

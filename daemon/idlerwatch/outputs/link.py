@@ -247,7 +247,7 @@ class Link:
     def _gather(self) -> None:
         with contextlib.suppress(BlockingIOError):
             self._woken.recv(4096)
-            time.sleep(GATHER_S)
+            self._closing.wait(GATHER_S)
             self._awake = False
 
     def _subscribed(self, topic: str, refusal: str | None) -> None:

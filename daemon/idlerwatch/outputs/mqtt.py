@@ -255,15 +255,3 @@ def unheard(conveyor: str, idler: str, reason: str) -> Verdict:
     return Verdict(conveyor=conveyor, idler=idler, time=now, condition="unknown").unheard(
         now, reason
     )
-
-
-def try_broker(settings: MqttSettings, site: str | None = None, node: str | None = None) -> None:
-    """Goes once `check` calls service.link_checks."""
-    from idlerwatch.core.errors import UserError
-    from idlerwatch.outputs import connection, trial
-
-    try:
-        for address in settings.addresses:
-            trial.try_broker(settings, address, site or "", node or "", [])
-    except connection.LinkError as error:
-        raise UserError(f"{address}: {error}") from None
