@@ -1,6 +1,8 @@
 # `make demo` and `make test` each set up everything they need.
 
 PYTHON ?= python3
+UV = .venv-uv/bin/uv
+WITHOUT_TRAINING = $(addprefix --ignore=,$(shell grep -lE 'idlerwatch_training|import (torch|onnx$$)' tests/test_*.py))
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
 # $(call program,NAME,PACKAGES) is PACKAGES unless NAME is installed, by whatever means.
@@ -16,7 +18,7 @@ MISSING = $(strip \
 	$(call program,node,nodejs) $(call program,npm,npm) \
 	$(shell $(PYTHON) -c 'import ensurepip' 2>/dev/null || echo python3-venv))
 
-.PHONY: demo test lint packages
+.PHONY: demo test test-lowest lint lock packages
 
 # DEMO_OPTIONS="--seconds 60" stops it by itself.
 demo: .venv-demo/installed
@@ -24,6 +26,20 @@ demo: .venv-demo/installed
 
 test: .venv/installed tests/node_modules/.package-lock.json
 	.venv/bin/pytest -n 2 --dist loadfile $(PYTEST_OPTIONS)
+
+# The on-site package with the oldest libraries that pyproject.toml allows. Training is left out.
+test-lowest: .venv-uv/installed tests/node_modules/.package-lock.json
+	$(UV) venv --quiet --clear --python $(PYTHON) .venv-lowest
+	$(UV) pip compile --quiet --python $(PYTHON) --resolution lowest-direct pyproject.toml \
+		>.venv-lowest/lowest.txt
+	$(UV) pip install --quiet --python .venv-lowest --requirements .venv-lowest/lowest.txt \
+		--editable '.[test]'
+	.venv-lowest/bin/pytest $(WITHOUT_TRAINING) $(or $(PYTEST_OPTIONS),-n 2 --dist loadfile)
+
+# The versions that sites install. LOCK_OPTIONS=--upgrade moves them to the newest.
+lock: .venv-uv/installed
+	$(UV) pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-annotate \
+		--custom-compile-command "make lock" $(LOCK_OPTIONS) pyproject.toml -o deploy/requirements.lock
 
 lint: .venv/installed
 	.venv/bin/ruff check .
@@ -38,6 +54,11 @@ packages:
 .venv-demo/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-demo
 	.venv-demo/bin/pip install --quiet --no-compile --editable .
+	@touch $@
+
+.venv-uv/installed:
+	$(PYTHON) -m venv .venv-uv
+	.venv-uv/bin/pip install --quiet uv
 	@touch $@
 
 .venv/installed: pyproject.toml | packages

@@ -21,10 +21,16 @@ platform >"$bundle/PLATFORM"
 
 echo "Collecting Python wheels..."
 make_venv "$scratch/venv"
-"$scratch/venv/bin/pip" wheel --quiet --disable-pip-version-check -w "$bundle/wheels" "$SOURCE"
+collect() {
+    "$scratch/venv/bin/pip" wheel --quiet --disable-pip-version-check --no-deps \
+        --wheel-dir "$bundle/wheels" "$@"
+}
+collect --require-hashes --requirement "$LOCK"
+collect "$SOURCE"
 
 echo "Collecting system packages..."
 mkdir -p "$bundle/debs/partial"
+# apt is told that nothing is installed, so that it fetches every dependency too.
 : >"$scratch/nothing-installed"
 # shellcheck disable=SC2086
 apt-get -qq -o "Dir::State::status=$scratch/nothing-installed" -o Debug::NoLocking=true \
@@ -32,6 +38,7 @@ apt-get -qq -o "Dir::State::status=$scratch/nothing-installed" -o Debug::NoLocki
     install --download-only --no-install-recommends $PACKAGES
 cd "$bundle/debs"
 rm -rf partial lock
+# The index that lets apt on site use this folder as a repository.
 for deb in *.deb; do
     file=$(echo "$deb" | tr % _) # apt would read % in a name as an escape
     [ "$file" = "$deb" ] || mv "$deb" "$file"

@@ -4,6 +4,7 @@
 PYTHON=${PYTHON:-/usr/bin/python3}
 PACKAGES="python3 python3-venv libportaudio2 alsa-utils ca-certificates procps"
 SOURCE=$(CDPATH='' cd -- "$(dirname -- "$0")/.." && pwd)
+LOCK=$SOURCE/deploy/requirements.lock
 
 fail() {
     echo "${0##*/}: $*" >&2
