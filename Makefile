@@ -29,7 +29,7 @@ test: .venv/installed tests/node_modules/.package-lock.json
 
 # The on-site package with the oldest libraries that pyproject.toml allows. Training is left out.
 test-lowest: .venv-uv/installed tests/node_modules/.package-lock.json
-	$(UV) venv --quiet --clear --python $(PYTHON) .venv-lowest
+	$(UV) venv --quiet --clear --seed --python $(PYTHON) .venv-lowest
 	$(UV) pip compile --quiet --python $(PYTHON) --resolution lowest-direct pyproject.toml \
 		>.venv-lowest/lowest.txt
 	$(UV) pip install --quiet --python .venv-lowest --requirements .venv-lowest/lowest.txt \

@@ -20,16 +20,13 @@ from idlerwatch.service.config_file import (
     DEFAULT_DATA_DIR,
     DEFAULT_HUB_DATA_DIR,
     anchor,
-    describes_a_hub,
     read_toml,
 )
 from idlerwatch.service.config_paths import anchored
+from idlerwatch.service.microphones import Key as Key
 from idlerwatch.service.register import Register
 from idlerwatch.storage.history import HistorySettings
 from idlerwatch.web.server import WebSettings
-
-Key = tuple[str, str]
-"""The names of a conveyor and an idler."""
 
 
 class CommonSettings(Strict):
@@ -124,7 +121,7 @@ def load_config(path: Path) -> Config:
 
 def load_hub_config(path: Path) -> HubConfig:
     data = read_toml(path)
-    if not describes_a_hub(data):
+    if "conveyor" in data or "register" in data:
         raise UserError(
             f"{path}: the hub learns the conveyors from the broker; give it a file of its own, "
             "without [[conveyor]] and register"

@@ -52,7 +52,8 @@ def _place_of_huge_integer(data: dict[str, Any]) -> str | None:
 
 
 def describes_a_hub(data: dict[str, Any]) -> bool:
-    return "conveyor" not in data and "register" not in data
+    """A hub's file has a broker and no conveyors."""
+    return "mqtt" in data and "conveyor" not in data and "register" not in data
 
 
 def anchor(path: Path | str, folder: Path) -> Path:
