@@ -22,6 +22,8 @@ INT16_SCALE = 32768
 BLOCKS_PER_WINDOW = 20
 """Sound arrives in blocks this much shorter than a window, so that windows can end at any tick."""
 BLOCK_S = 1 / BLOCKS_PER_WINDOW
+PACKET_BYTES = 4096
+"""Of WAV sound, for each microphone. FFmpeg holds buffers of some fifty times this size."""
 
 Channels = dict[int, Array]
 """Sound by channel, counted from 1. A channel that the source lacks is left out."""
@@ -83,7 +85,7 @@ class LoopedFile:
 
     def blocks(self, channels: tuple[int, ...], stop: Event) -> Blocks:
         try:
-            for sound in cut_blocks(self._frames()):
+            for sound in cut_blocks(self._frames(PACKET_BYTES * len(channels))):
                 if stop.is_set():
                     return
                 yield None if sound is None else pick(sound, channels)
@@ -91,11 +93,11 @@ class LoopedFile:
             raise UserError("the sound is damaged") from error
         raise UserError("it holds no sound")
 
-    def _frames(self) -> Iterator[av.AudioFrame]:
+    def _frames(self, packet_bytes: int) -> Iterator[av.AudioFrame]:
         heard = True
         while heard:
             heard = False
-            with open_recording(self.path) as container:
+            with open_recording(self.path, packet_bytes) as container:
                 for frame in decode_frames(container):
                     heard = True
                     yield frame

@@ -11,7 +11,15 @@ from urllib.parse import urlsplit
 import av
 
 from idlerwatch.audio.decode import open_container
-from idlerwatch.audio.sources import BLOCK_S, OPEN_S, STALL_S, Blocks, cut_blocks, pick
+from idlerwatch.audio.sources import (
+    BLOCK_S,
+    OPEN_S,
+    PACKET_BYTES,
+    STALL_S,
+    Blocks,
+    cut_blocks,
+    pick,
+)
 from idlerwatch.core.errors import UserError
 
 SCHEMES = ("rtsp", "rtsps", "rtp", "http", "https")
@@ -73,6 +81,7 @@ class Stream:
         options = dict(_OPTIONS)
         if not urlsplit(self.url).scheme:
             options["protocol_whitelist"] = "file,rtp,udp"
+        options["max_size"] = str(PACKET_BYTES * len(channels))
         earliest_s = 0.0
         try:
             with open_container(
