@@ -34,7 +34,7 @@ def listen(name, *channels):
     """Whole seconds by channel, and None at each gap."""
 
     def windows():
-        queue = WindowQueue(depth=2)
+        queue = WindowQueue(ahead=2)
         with closing(Device(name).blocks(channels, threading.Event())) as blocks:
             for block in blocks:
                 queue.put(block, 0)

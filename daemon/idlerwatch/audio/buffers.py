@@ -20,8 +20,8 @@ OLDEST_S = 2.5
 """Whatever the network does, no window that has waited longer is used."""
 MAX_BLOCKS = 5 * BLOCKS_PER_WINDOW
 """Enough for the oldest window at the latest tick."""
-READ_S = 0.2
-"""How long after its tick a recording's window is waited for."""
+READ_S, ALL_READ_S = 0.3, 1.0
+"""How long a tick waits for one file, and for all. One that is late is not waited for again."""
 
 
 class Window(NamedTuple):
@@ -107,35 +107,43 @@ class JitterBuffer:
 
 
 class WindowQueue:
-    """Every whole window in its order, from the first sample. The source waits while it is full."""
+    """Every whole window in its order, from the first sample.
 
-    def __init__(self, depth: int = 1) -> None:
-        self._depth = depth
+    The source is kept waiting once it is `ahead` windows ahead. With none, each window is read as
+    it is cut, so hundreds of files hold no sound and their threads never compete.
+    """
+
+    def __init__(self, ahead: int = 0) -> None:
+        self._ahead = ahead
         self._blocks: list[Channels] = []
         self._windows: deque[Channels] = deque()
         self._changed = threading.Condition()
-        self._closed = self._flowing = False
+        self._closed = self._asked = False
 
     def put(self, block: Channels | None, arrived_s: float) -> None:
-        self._flowing = block is not None
         if block is None:
             self._blocks.clear()
             return
         self._blocks.append(block)
         if len(self._blocks) == BLOCKS_PER_WINDOW:
-            window, self._blocks = _join(self._blocks), []
             with self._changed:
-                self._windows.append(window)
+                self._windows.append(_join(self._blocks))
+                self._blocks, self._asked = [], False
                 self._changed.notify_all()
-                self._changed.wait_for(lambda: len(self._windows) < self._depth or self._closed)
+                self._changed.wait_for(
+                    lambda: len(self._windows) < self._ahead or self._asked or self._closed
+                )
 
     def cut(self, tick_s: float, began_s: float) -> Window | None:
-        patience_s = began_s + READ_S - time.monotonic() if self._flowing else 0
         with self._changed:
-            if not self._changed.wait_for(lambda: self._windows, patience_s):
-                return None
-            self._changed.notify_all()
-            return Window(self._windows.popleft())
+            if not (self._ahead or self._windows or self._asked):
+                self._asked = True
+                self._changed.notify_all()
+                patience_s = min(READ_S, began_s + ALL_READ_S - time.monotonic())
+                self._changed.wait_for(lambda: self._windows, patience_s)
+            elif self._ahead:
+                self._changed.notify_all()
+            return Window(self._windows.popleft()) if self._windows else None
 
     def skip(self) -> None:
         """A recording loses nothing by waiting."""

@@ -51,6 +51,8 @@ def summary(verdict: dict[str, Any]) -> list[str]:
 def print_status(report: dict[str, Any]) -> None:
     uptime = timedelta(seconds=report["uptime_s"])
     print(f"{report['site']}/{report['node']}: up {uptime}, model {report['model']}")
+    for conveyor, model in report.get("conveyor_models", {}).items():
+        print(f"{conveyor}: model {model}")
     if report["dashboard"]:
         print(f"dashboard: {report['dashboard']}")
     for name, link in report["links"].items():

@@ -137,6 +137,7 @@ class Daemon:
             "pid": os.getpid(),
             "uptime_s": round(time.monotonic() - self._started_s),
             "model": str(self._config.model or "starter"),
+            "conveyor_models": {c.name: str(c.model) for c in self._config.conveyor if c.model},
             "healthy": site.healthy(),
             "overloaded": site.overloaded,
             "reload_error": self._reload_error,

@@ -1,5 +1,8 @@
-"""Who is judged when there is not time for all. Half of every rhythm is worth less than all of
-half, so conveyors take long turns and each is judged without a break while its turn lasts."""
+"""Which conveyors are judged when there is no time for all.
+
+A rhythm cannot be heard in scattered seconds, so conveyors take long turns, and each is judged
+without a break while its turn lasts.
+"""
 
 import statistics
 from collections import deque

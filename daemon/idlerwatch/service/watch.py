@@ -14,6 +14,7 @@ from idlerwatch.audio.sources import to_int16
 from idlerwatch.core.messages import Verdict
 from idlerwatch.diagnosis.belt import UNREPORTED
 from idlerwatch.diagnosis.conveyor import Conveyor
+from idlerwatch.diagnosis.reasons import SENSOR_REASONS
 from idlerwatch.dsp.types import Array
 from idlerwatch.service.orders import Report
 from idlerwatch.storage.snapshots import Published, pack
@@ -49,7 +50,7 @@ class Watch:
         self.conveyor, self.belt = conveyor, UNREPORTED
         self._name = conveyor.layout.name
         self._idlers = {
-            verdict.idler: _Idler(standing_facts(verdict), published.get(verdict.idler))
+            verdict.idler: _Idler(_standing_facts(verdict), published.get(verdict.idler))
             for verdict in conveyor.unjudged(now, "")
         }
         self._failed = False
@@ -72,7 +73,7 @@ class Watch:
                     report.dropped[name] = 1
                 if idler.lost_in_s <= 0:
                     idler.recent.clear()  # old sound must not pass for live
-                    verdict = verdict.unheard(ended, reason) if reason else verdict
+                    verdict = verdict.unheard(ended, reason or SENSOR_REASONS["no_audio"])
                 elif verdict.sensor == "no_audio" or not idler.heard:
                     continue
             self._add(verdict, report)
@@ -117,7 +118,7 @@ class Watch:
         """A change in what stands is saved before it goes out, and again once it has."""
         name, idler = verdict.idler, self._idlers[verdict.idler]
         report.verdicts.append(verdict)
-        standing = standing_facts(verdict)
+        standing = _standing_facts(verdict)
         published: Published = {"condition": verdict.condition, "sensor": verdict.sensor}
         if standing != idler.standing:
             report.urgent.add(name)
@@ -131,7 +132,7 @@ class Watch:
             idler.save_in_s = LEARNING_SAVE_EVERY_S if verdict.learning else SAVE_EVERY_S
 
 
-def standing_facts(verdict: Verdict) -> object:
+def _standing_facts(verdict: Verdict) -> object:
     """What stands against an idler, which is the same whether it is held or not."""
     findings = {
         (each.fault, each.condition, each.roller, each.position_m, each.source)

@@ -34,7 +34,7 @@ STEADY_S = 60
 """A worker that has lived this long ends the back-off."""
 ANSWER_S = 5.0
 """How long the dashboard or the history waits for a worker."""
-QUEUED_REPORTS = 256
+QUEUED_S = 8
 """If the outputs fall this far behind, the workers wait, and then shed as in any overload."""
 
 
@@ -129,7 +129,7 @@ class Workers:
     ) -> None:
         """`take` is given every report. `restore` gives a conveyor's newest snapshots."""
         self._take, self._restore = take, restore
-        self._reports: queue.Queue[Report] = queue.Queue(QUEUED_REPORTS)
+        self._reports: queue.Queue[Report] = queue.Queue()
         self._seats: dict[int, _Seat] = {}
         self._placement: dict[str, int] = {}
         self._supervised_s = time.monotonic()
@@ -164,7 +164,7 @@ class Workers:
         for number in self._seats.keys() - placement.values():
             self._end(self._seats[number])
         self._seats = {each: self._seats.get(each) or _Seat() for each in set(placement.values())}
-        self._placement = placement
+        self._placement, self._reports.maxsize = placement, QUEUED_S * len(plans)
         for number, seat in self._seats.items():
             seat.plans = {name: plans[name] for name in plans if placement[name] == number}
             own = {key: content for key, content in snapshots.items() if key[0] in seat.plans}
