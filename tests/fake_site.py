@@ -1,13 +1,13 @@
 """A site whose verdicts a test dictates, with the real history and web server around it."""
 
 import contextlib
-import uuid
 from datetime import UTC, datetime
 from functools import cache
 
 import numpy as np
 
-from idlerwatch.core.messages import Event, Verdict
+from idlerwatch.core.events import new_event
+from idlerwatch.core.messages import Finding, Verdict
 from idlerwatch.diagnosis.evidence import Evidence
 from idlerwatch.diagnosis.geometry import PAPER_IDLER
 from idlerwatch.dsp.bands import BAND_CENTRES_HZ
@@ -51,20 +51,35 @@ def verdict(idler="001", **fields):
     return Verdict(idler=idler, **defaults | fields)
 
 
+def finding(fault="outer_race", **fields):
+    return Finding(**{"fault": fault, "condition": "alarm", "severity": 70} | fields)
+
+
+def hearing(*findings):
+    """The fields of a verdict that has these findings, worst first."""
+    return dict(findings[0]) | {"findings": findings}
+
+
 class FakeSite:
     name = "north-pit"
 
-    def __init__(self, data_dir, **settings):
+    def __init__(self, data_dir, is_hub=False, **settings):
         self.latest, self.replaced, self.progressing, self.frozen = {}, [], True, set()
+        self.is_hub, self.troubles, self.dashboard = is_hub, [], None
         self.history = History(HistorySettings(**settings), data_dir, self)
 
-    def tell(self, idler="001", **fields):
+    def set(self, idler="001", **fields):
+        """Change the latest verdict without an event."""
+        latest = verdict(idler, **fields)
+        self.latest[latest.conveyor, idler] = latest
+        return latest
+
+    def tell(self, idler="001", replaced=False, note=None, **fields):
         """Publish a verdict as an event, and return its id once it is saved."""
-        said = verdict(idler, **fields)
-        before = self.latest.get((said.conveyor, idler))
-        self.latest[said.conveyor, idler] = said
-        event = Event(**dict(said), id=str(uuid.uuid4()), previous=before and before.condition)
-        self.history.publish(said, event)
+        before = self.latest.get((fields.get("conveyor", "cv01"), idler))
+        latest = self.set(idler, **fields)
+        event = new_event(latest, before).model_copy(update={"replaced": replaced, "note": note})
+        self.history.publish(latest, event)
         self.history.save()
         return event.id
 
@@ -74,16 +89,25 @@ class FakeSite:
         return [v if v.idler in self.frozen else v.model_copy(update=now) for v in latest]
 
     def evidence(self, conveyor, idler):
+        assert not self.is_hub
         return evidence()
 
     def recent_sound(self, conveyor, idler):
+        assert not self.is_hub
         return sound()
 
     def turn_hz(self, conveyor, idler):
         return PAPER_IDLER.turn_hz
 
-    def roller_replaced(self, conveyor, idler):
+    def roller_replaced(self, conveyor, idler, note=""):
         self.replaced.append((conveyor, idler))
+        self.tell(idler, conveyor=conveyor, replaced=True, note=note)
+
+    def problems(self):
+        return self.troubles
+
+    def dashboard_of(self, conveyor, idler):
+        return self.dashboard
 
     def healthy(self):
         return self.progressing

@@ -12,6 +12,7 @@ from idlerwatch.diagnosis.classifier import Classifier
 from rig import Daemon, idlerwatch, simulate, write_site, write_wav
 
 IDLER_PAGE = "/idler?conveyor=cv01&idler=002"
+DRAWN = ".plot:not([data-empty]):has(*)"
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +52,7 @@ def test_a_fault_is_followed_from_the_overview_to_a_trained_model(page, tmp_path
         page.locator(".idler", has=page.locator(".alarm")).click(timeout=180_000)
         expect(page.locator("h1")).to_have_text("cv01 / bad")
         expect(page.locator("#verdict")).to_contain_text("Outer race")
-        expect(page.locator(".plot:not([data-empty])")).to_have_count(3)
+        expect(page.locator(DRAWN)).to_have_count(3)
         alarm = page.locator("#entries .row", has=page.locator("audio")).last
         assert play(alarm.locator("audio")) >= 5
         alarm.get_by_role("button", name="Confirmed as").click()
@@ -60,7 +61,6 @@ def test_a_fault_is_followed_from_the_overview_to_a_trained_model(page, tmp_path
         page.get_by_role("button", name="Roller replaced").click()
         page.get_by_role("button", name="Reset the baseline").click()
         expect(page.locator("#entries")).to_contain_text("Roller replaced")
-        expect(page.locator("#entries .symbol.ok")).to_be_visible()
 
         page.get_by_role("link", name="Overview").click()
         page.get_by_role("link", name="good: OK").click()
@@ -90,7 +90,7 @@ def test_the_overview_follows_held_alarms_sources_and_sensor_faults(page, site, 
     site.tell("004", **ALARM | {"condition": "watch", "severity": 30, "source": "002"})
     site.tell("005", **ALARM | {"condition": "stopped", "held": "alarm", "severity": 90})
     expect(page.locator("#work .row")).to_contain_text(
-        ["Held: the belt is stopped", "002", "Louder at 002", "Microphone muffled"]
+        ["Held: the belt is stopped", "Also heard by 004", "Microphone muffled"]
     )
     shapes = page.locator(".idler .symbol:first-child")
     expect(shapes).to_have_class(
@@ -119,11 +119,10 @@ def test_nothing_looks_healthy_once_the_daemon_hangs_or_is_lost(page, site):
 
 
 def test_a_verdict_that_is_not_renewed_becomes_unknown(page, site, url):
-    site.frozen.add("001")
-    page.clock.install()
     page.goto(url)
     expect(page.locator(".idler .ok")).to_have_count(1)
-    page.clock.fast_forward(10_000)
+    site.frozen.add("001")
+    site.set("001", time=datetime.now(UTC) - timedelta(seconds=10))
     expect(page.locator("#work .row")).to_contain_text(["Alarm", "No live verdict"])
     expect(page.locator(".idler .ok")).to_have_count(0)
 
@@ -135,19 +134,16 @@ def test_the_idler_page_draws_its_evidence_and_withdraws_it_when_lost(page, site
     site.tell("002", **ALARM)
     page.goto(url + IDLER_PAGE)
     expect(page.locator("#verdict")).to_contain_text(ALARM["reason"])
-    expect(page.locator(".witness")).to_contain_text(["confidence 0.93", "17.5 Hz", "has changed"])
-    expect(page.locator(".plot:not([data-empty])")).to_have_count(3)
+    expect(page.locator(".detector")).to_contain_text(["confidence 0.93", "17.5 Hz", "has changed"])
+    expect(page.locator(DRAWN)).to_have_count(3)
     page.get_by_role("button", name="Year").click()
     plotted = "Bokeh.documents.flatMap(d => [...d.all_models]).map(m => m.data ?? {})"
     page.wait_for_function(f"() => {plotted}.some(d => d.peak?.includes(50))")
     assert page.evaluate(f"{plotted}.some(d => d.text?.includes('outer race 17.5'))")
 
-    page.get_by_role("button", name="Spectrum").first.click()
-    expect(page.locator("#spectrum-time")).to_contain_text("At ")
-    page.get_by_role("button", name="Back to live").click()
     site.progressing = False
     expect(page.locator(".pair [data-empty='No live data']")).to_have_count(2)
-    expect(page.locator(".witness")).to_have_count(0)
+    expect(page.locator(".detector")).to_have_count(0)
 
 
 def test_a_clip_plays_on_while_events_arrive_and_labels_can_be_undone(page, site, url):
@@ -156,7 +152,7 @@ def test_a_clip_plays_on_while_events_arrive_and_labels_can_be_undone(page, site
     playing = page.locator("audio").element_handle()
     site.tell("002", condition="watch")
     expect(page.locator("#entries .row")).to_have_count(2)
-    page.get_by_role("combobox").select_option("cage")
+    page.get_by_label("The fault found").select_option("cage")
     page.get_by_role("button", name="Confirmed as").click()
     expect(page.locator(".labelled")).to_contain_text("Confirmed as cage")
     assert playing.evaluate("a => a.isConnected && a.currentTime > 0")

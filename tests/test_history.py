@@ -1,5 +1,4 @@
 import contextlib
-import json
 import sqlite3
 import threading
 from datetime import UTC, datetime, timedelta
@@ -15,9 +14,11 @@ from idlerwatch.audio.decode import read_windows
 from idlerwatch.core.errors import UserError
 from idlerwatch.core.messages import Event
 from idlerwatch.storage import history_tables
+from idlerwatch.storage.history_records import LogFilter
 from idlerwatch.storage.history_tables import DAY_S, ROLL_UPS
 
 START = datetime(2027, 1, 2, tzinfo=UTC)
+NOTABLE = LogFilter(routine=False)
 
 
 def play(site, seconds, start=START, **fields):
@@ -41,7 +42,7 @@ def trend(site, span, end):
 
 
 def ids(site):
-    return [entry.event.id for _, entry in site.history.entries()][::-1]
+    return [row.entry.event.id for row in site.history.entries()][::-1]
 
 
 def kept(site):
@@ -102,7 +103,7 @@ def test_a_held_alarm_that_is_heard_again_takes_no_second_clip(tmp_path):
     site.tell(**ALARM)
     worse = site.tell(**ALARM | {"fault": "jammed"})
     assert kept(site) == [alarm, worse]
-    assert len(site.history.entries(routine=False)) == 2
+    assert len(site.history.entries(NOTABLE)) == 2
 
 
 def test_with_clips_off_the_spectrum_is_kept_but_no_sound(tmp_path):
@@ -115,14 +116,14 @@ def test_the_quota_takes_the_oldest_clips_and_spares_labelled_ones(tmp_path):
     site = FakeSite(tmp_path, clip_quota_mb=1)
     first = site.tell(**ALARM)
     site.history.clips.label(first, "healthy")
-    later = [site.tell(**ALARM) for _ in range(8)]
+    later = [site.tell(f"m{number}", **ALARM) for number in range(8)]
     assert 2 < len(kept(site)) < 9
     assert kept(site) == [first, *later[1 - len(kept(site)) :]]
     assert sum(path.stat().st_size for path in (tmp_path / "clips").iterdir()) <= 1e6
 
     for event_id in (labelled := kept(site)):
         site.history.clips.label(event_id, "healthy")
-    last = site.tell(**ALARM)
+    last = site.tell("last", **ALARM)
     assert kept(site) == labelled
     assert site.history.spectrum(last)
     assert "clip_quota_mb" in site.history.problems["clips"]
@@ -130,7 +131,8 @@ def test_the_quota_takes_the_oldest_clips_and_spares_labelled_ones(tmp_path):
 
 def test_retention_counts_running_time_across_restarts(tmp_path):
     site = FakeSite(tmp_path, clip_retention_days=2)
-    old, labelled = site.tell(**ALARM), site.tell(**ALARM)
+    earlier = ALARM | {"time": datetime.now(UTC) - timedelta(days=2)}
+    old, labelled = site.tell("a", **earlier), site.tell("b", **earlier)
     site.history.clips.label(labelled, "cage")
     site.history.tidy(1.5 * DAY_S)
     young = site.tell(**ALARM)
@@ -150,7 +152,7 @@ def test_a_clock_step_wipes_nothing(tmp_path, step_years):
     before = site.tell(time=end, **ALARM)
     wrong = START + timedelta(days=365 * step_years)
     wrong_end = play(site, 60, wrong)
-    after = site.tell(time=wrong_end, **ALARM)
+    after = site.tell(time=wrong_end, **ALARM | {"fault": "cage"})
     stop(site)
     assert ids(site) == kept(site) == [before, after]
     assert len(trend(site, "hour", end)) == len(trend(site, "hour", wrong_end)) == 7
@@ -161,26 +163,26 @@ def test_pruning_bounds_each_table_and_belt_stops_never_push_out_alarms(tmp_path
     monkeypatch.setitem(history_tables.ENTRIES_KEPT, True, 3)
     site = FakeSite(tmp_path)
     alarm = site.tell(time=START, **ALARM)
-    stops = [site.tell(time=START, condition=c) for c in ("stopped", "ok") * 4]
+    stops = [site.tell("002", time=START, condition=c) for c in ("stopped", "ok") * 4]
     end = play(site, 200)
     stop(site)
     assert ids(site) == [alarm, *stops[-3:]]
-    assert [entry.event.id for _, entry in site.history.entries(routine=False)] == [alarm]
+    assert [row.entry.event.id for row in site.history.entries(NOTABLE)] == [alarm]
     assert len(trend(site, "hour", end)) == 5
-    assert sum(step["ok_s"] for step in trend(site, "day", end)) == 204
+    assert sum(step["ok_s"] for step in trend(site, "day", end)) == 200
 
 
 def test_events_wait_out_a_full_disk(tmp_path):
     site = FakeSite(tmp_path)
     first = site.tell(**ALARM)
     with full_disk(1000):
-        second = site.tell(**ALARM)
+        second = site.tell("002", **ALARM)
         site.history.tidy(1)
         problems = set(site.history.problems)
     assert problems == {"history", "clips"}
     assert kept(site) == [first]
     assert len(list(tmp_path.glob("clips/*.*"))) == 2
-    third = site.tell(**ALARM)
+    third = site.tell("003", **ALARM)
     assert ids(site) == [first, second, third]
     assert not site.history.problems
 
@@ -201,6 +203,7 @@ def test_publishing_does_not_wait_for_a_stalled_writer(tmp_path):
         return sound()
 
     site.recent_sound = slow_sound
+    site.history.save()
     site.history.start()
     alarm = verdict(**ALARM)
     site.history.publish(alarm, Event(**dict(alarm), id="first", previous="ok"))
@@ -261,18 +264,3 @@ def test_the_rows_on_both_sides_of_a_bad_page_are_rescued(tmp_path):
     site.history.save()
     assert {f"n{number:03}" for number in (*range(500), *range(600, 1000))} == set(ids(site))
     assert path.with_suffix(".sqlite.damaged-1").read_bytes() == content
-
-
-def test_a_damaged_description_is_set_aside_and_a_newer_one_refused(tmp_path):
-    site = FakeSite(tmp_path)
-    site.tell(**ALARM)
-    (path,) = tmp_path.glob("clips/*.json")
-    newer = json.dumps({"format": 2, "anything": "else"})
-    path.write_text(newer)
-    with pytest.raises(UserError, match="newer"):
-        FakeSite(tmp_path)
-    assert path.read_text() == newer
-
-    path.write_text("{half")
-    assert kept(FakeSite(tmp_path)) == []
-    assert path.with_suffix(".json.damaged-1").read_text() == "{half"

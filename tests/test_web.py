@@ -16,6 +16,7 @@ from pydantic import ValidationError
 
 from fake_site import ALARM, FakeSite, serving
 from idlerwatch.core.errors import UserError
+from idlerwatch.reports.spreadsheets import csv_text
 from idlerwatch.web import exports
 from idlerwatch.web.server import WebSettings
 from idlerwatch_training.manifest import read_manifest
@@ -37,6 +38,10 @@ def ask(server, path, query=None, post=None, headers=None, tls=None):
     response.body = response.read()
     connection.close()
     return response
+
+
+def clip_query(path, site):
+    return {"id": site.alarm} if path == "/clip.flac" else {}
 
 
 def table(response):
@@ -70,7 +75,17 @@ def test_it_listens_on_loopback_unless_it_has_a_password(password_file):
     for exposed in ({"listen": "0.0.0.0:80"}, {"listen": "[::]:80"}, {"hosts": ["proxy.test"]}):
         with pytest.raises(ValidationError, match="password_file"):
             WebSettings(**exposed)
-        WebSettings(**exposed, password_file=password_file)
+        WebSettings(**exposed, password_file=password_file, allow_plaintext=True)
+
+
+def test_other_machines_are_served_over_tls_unless_plaintext_is_accepted(password_file):
+    exposed = {"listen": "0.0.0.0:80", "password_file": password_file}
+    with pytest.raises(ValidationError, match=r"set certificate .* allow_plaintext = true"):
+        WebSettings(**exposed)
+    WebSettings(**exposed, enabled=False)
+    WebSettings(password_file=password_file, hosts=["behind-a-local-proxy.test"])
+    with pytest.raises(UserError, match=r"certificate .*missing\.pem"):
+        WebSettings(**exposed, certificate=password_file.with_name("missing.pem")).check()
 
 
 @pytest.mark.parametrize("listen", ["8080", ":8080", "127.0.0.1", "127.0.0.1:99999", "pc:80", ""])
@@ -110,11 +125,11 @@ def test_the_password_guards_everything_but_health_over_tls(site, tmp_path, pass
 
         def status(path, authorization):
             headers = {"Authorization": authorization}
-            return ask(server, path, {"id": site.alarm}, headers=headers, tls=tls).status
+            return ask(server, path, clip_query(path, site), headers=headers, tls=tls).status
 
         assert server.url.startswith("https://")
         assert status("/healthz", "") == 200
-        for path in ("/", "/metrics", "/api/site", "/clip.flac", "/export/training.zip"):
+        for path in ("/", "/metrics", "/planner", "/clip.flac", "/export/training.zip"):
             assert status(path, basic) == status(path, f"Bearer {PASSWORD}".encode()) == 200
             for wrong in ("", "Bearer ", "Bearer correct horse", "Basic é", "Basic Og=="):
                 assert status(path, wrong) == 401
@@ -156,7 +171,9 @@ def test_no_name_reaches_a_file(site, server, tmp_path):
 def test_bad_requests_are_explained(site, server):
     assert b"span" in ask(server, "/api/trend", IDLER | {"span": "century"}).body
     assert ask(server, "/api/log", {"before": 10**30}).status == 400
-    assert ask(server, "/api/idler", IDLER | {"idler": "nobody"}).status == 404
+    assert ask(server, "/api/record", post=IDLER | {"idler": "nobody"}).status == 404
+    assert b"swap" in ask(server, "/planner", {"from": "2027-02-01", "to": "2027-01-01"}).body
+    assert ask(server, "/export/events.csv", {"to": "9999-12-31"}).status == 400
     assert ask(server, "/api/spectrum", {"id": "none"}).status == 404
     assert ask(server, "/api/replaced", post=IDLER | {"note": "\ud800"}).status == 400
     assert b"outer_race" in ask(server, "/api/label", post={"id": site.alarm, "label": "?"}).body
@@ -168,7 +185,7 @@ def test_with_clips_off_no_sound_is_served_even_of_earlier_alarms(site, tmp_path
     quiet.tell()
     with serving(quiet) as server:
         for path in ("/clip.flac", "/export/training.zip", "/export/manifest.csv"):
-            assert ask(server, path, {"id": site.alarm}).status == 403
+            assert ask(server, path, clip_query(path, site)).status == 403
         assert ask(server, "/api/record", post=IDLER).status == 403
         assert not any(e["clip"] for e in json.loads(ask(server, "/api/log").body)["entries"])
         spectrogram = json.loads(ask(server, "/api/idler", IDLER).body)["spectrogram"]
@@ -187,7 +204,7 @@ def test_the_work_list_ranks_what_needs_a_visit(site, server):
 
 
 def test_the_events_export_is_whole_and_notes_stay_text(site, server, monkeypatch):
-    monkeypatch.setattr(exports, "PAGE", 2)
+    monkeypatch.setattr(exports, "ROWS_PER_TURN", 2)
     others = [site.tell("002", condition=c) for c in ("ok", "stopped", "ok", "watch")]
     ask(server, "/api/replaced", post=IDLER | {"note": '@SUM(1), "ü"\nmore'})
     replaced, *rows = table(ask(server, "/export/events.csv"))
@@ -199,7 +216,7 @@ def test_the_events_export_is_whole_and_notes_stay_text(site, server, monkeypatc
 @settings(derandomize=True, max_examples=200)
 @given(st.text("=+-@\t\r\n ,;\"'aé"))
 def test_no_cell_becomes_a_formula_or_loses_text(text):
-    ((cell, number),) = csv.reader(io.StringIO(exports.csv_text([[text, -1]]), newline=""))
+    ((cell, number),) = csv.reader(io.StringIO(csv_text([[text, -1]]), newline=""))
     assert not cell.lstrip().startswith(tuple("=+-@"))
     assert cell in (text, f"'{text}")
     assert number == "-1"

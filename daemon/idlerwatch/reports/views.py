@@ -1,15 +1,14 @@
 """Verdicts and sound as people read them, for the dashboard and the survey alike."""
 
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from idlerwatch.core.messages import Sensor, Verdict
+from idlerwatch.core.messages import Finding, PlcSignal, Sensor, Speed, Verdict
 from idlerwatch.diagnosis.faults import CONDITIONS, fault_of
 from idlerwatch.dsp.spectrogram import BIN_HZ, FRAME, weighted_stft
 from idlerwatch.dsp.types import Array
-from idlerwatch.storage.history_records import Spectrum
+from idlerwatch.storage.history_records import Spectrum, findings_of
 
 SENSOR_WORDS: dict[Sensor, str] = {
     "ok": "",
@@ -21,6 +20,14 @@ SENSOR_WORDS: dict[Sensor, str] = {
     "hum": "Mains hum only",
     "muffled": "Microphone muffled",
 }
+PLC_WORDS: dict[PlcSignal | None, str] = {
+    None: "",
+    "ok": "",
+    "missing": "No signal from the PLC",
+    "stale": "The PLC's signal is stale",
+    "implausible": "The PLC's signal is implausible",
+}
+SPEED_SOURCES = {"plc": "from the PLC", "heard": "as heard", "configured": "as configured"}
 SPECTROGRAM_ROWS, BINS_PER_ROW = 93, 4
 SPECTROGRAM_TOP_KHZ = float(BIN_HZ[SPECTROGRAM_ROWS * BINS_PER_ROW]) / 1000
 SPECTROGRAM_RANGE_DB = 45
@@ -32,77 +39,117 @@ def spoken(name: str | None) -> str:
     return (name or "").replace("_", " ")
 
 
-def standing(verdict: Verdict) -> str | None:
-    """The watch or alarm in force, whether the idler is being heard or not."""
-    return verdict.condition if verdict.condition in ("watch", "alarm") else verdict.held
-
-
 def urgency(verdict: Verdict) -> tuple[int, int]:
     """Sorts alarms, then watches, each by severity, then idlers that nobody can vouch for."""
     order = ("alarm", "watch", "unknown", "stopped", "ok")
-    return order.index(standing(verdict) or verdict.condition), -verdict.severity
+    return order.index(verdict.standing or verdict.condition), -verdict.severity
 
 
-def work_list(verdicts: Iterable[Verdict]) -> list[Verdict]:
-    due = (v for v in verdicts if standing(v) or v.condition == "unknown" or v.sensor != "ok")
-    return sorted(due, key=urgency)
+def fault_words(finding: Finding | Verdict) -> str:
+    """Such as "Outer race, incipient stage"."""
+    fault = spoken(finding.fault)
+    return fault[:1].upper() + fault[1:] + (f", {finding.stage} stage" if finding.stage else "")
+
+
+def place_words(finding: Finding | Verdict) -> str:
+    """Such as "wing roller at 42 m ± 1.5 m"."""
+    words = [f"{finding.roller} roller"] if finding.roller else []
+    if finding.position_m is not None:
+        words.append(f"at {metres(finding.position_m)}")
+        if finding.position_error_m:
+            words.append(f"± {metres(finding.position_error_m)}")
+    return " ".join(words)
+
+
+def metres(distance_m: float) -> str:
+    return f"{round(distance_m, 1):g}\N{NO-BREAK SPACE}m"
+
+
+def speed_words(speed: Speed | None) -> str:
+    if not speed:
+        return ""
+    value = f"{speed.ratio:.0%} of the usual speed"
+    if speed.belt_speed_m_s is not None:
+        value = f"{speed.belt_speed_m_s:.1f} m/s"
+    elif speed.rpm is not None:
+        value = f"{speed.rpm:.0f} rpm"
+    return f"{value}, {SPEED_SOURCES[speed.source]}"
 
 
 def summary(verdict: Verdict) -> dict[str, Any]:
-    """The published verdict, and its short forms in words."""
-    finding = spoken(verdict.fault)
-    finding = (
-        finding[:1].upper() + finding[1:] + (f", {verdict.stage} stage" if verdict.stage else "")
-    )
+    """The published verdict without its detectors, and its parts in words."""
+    left_out = {"model", "cross_check", "baseline", "findings", "speed"}
     return {
-        **verdict.model_dump(mode="json", exclude={"model", "cross_check", "baseline"}),
-        "standing": standing(verdict),
-        "finding": finding,
+        **verdict.model_dump(mode="json", exclude=left_out),
+        **_in_words(verdict),
+        "standing": verdict.standing,
         "sensor_words": SENSOR_WORDS[verdict.sensor],
+        "speed_words": speed_words(verdict.speed),
+        "plc_words": PLC_WORDS[verdict.plc],
+        "further": [
+            finding.model_dump(mode="json") | _in_words(finding)
+            for finding in findings_of(verdict)[1:]
+        ],
     }
 
 
-class Statement(NamedTuple):
-    witness: str
-    says: str
+def _in_words(finding: Finding | Verdict) -> dict[str, str]:
+    return {"finding": fault_words(finding), "place": place_words(finding)}
+
+
+class DetectorNote(NamedTuple):
+    detector: str
+    opinion: str
     detail: str
-    accuses: bool = False
+    suspects: bool = False
+    witness = property(lambda self: self.detector)  # type: ignore[misc]  # TEMPORARY
+    says = property(lambda self: self.opinion)  # type: ignore[misc]  # TEMPORARY
+    accuses = property(lambda self: self.suspects)  # type: ignore[misc]  # TEMPORARY
 
 
-def statements(verdict: Verdict) -> list[Statement]:
+def detector_notes(verdict: Verdict) -> list[DetectorNote]:
     return [_classifier(verdict), _cross_check(verdict), _baseline(verdict)]
 
 
-def _classifier(verdict: Verdict) -> Statement:
+def _classifier(verdict: Verdict) -> DetectorNote:
     if not (model := verdict.model):
-        return Statement("Classifier", "No opinion", "It has no usable sound to judge.")
+        return DetectorNote("Classifier", "Cannot tell", "It has no usable sound to judge.")
+    if not model.trusted:
+        return DetectorNote("Classifier", "Cannot tell", "This sound is unlike its training data.")
     known = CONDITIONS.get(model.label)
     guess = f"{known.description} ({model.label})" if known else spoken(model.label)
-    if not model.trusted:
-        return Statement("Classifier", "Not counted", "This sound is unlike its training data.")
     fault = fault_of(model.label)
     detail = f"Best match: {guess}, confidence {model.confidence:.2f}."
-    says = f"Sounds like: {spoken(fault)}" if fault else "Sounds healthy"
-    return Statement("Classifier", says, detail, bool(fault))
+    opinion = f"Sounds like: {spoken(fault)}" if fault else "Sounds healthy"
+    return DetectorNote("Classifier", opinion, detail, bool(fault))
 
 
-def _cross_check(verdict: Verdict) -> Statement:
+def _cross_check(verdict: Verdict) -> DetectorNote:
+    name = "Cross-check"
     if not (check := verdict.cross_check):
-        return Statement("Cross-check", "No opinion", "It needs some seconds of a running belt.")
+        return DetectorNote(name, "Cannot tell", "It needs some seconds of a running belt.")
     turning = f" The roller turns at {60 * check.turn_hz:.0f} rpm." if check.turn_hz else ""
     if not check.fault:
-        return Statement("Cross-check", "No fault rhythm", f"ENVSI {check.envsi:.2f}.{turning}")
+        return DetectorNote(name, "No fault rhythm", f"ENVSI {check.envsi:.2f}.{turning}")
     rate = f"{check.frequency_hz:.1f} Hz, " if check.frequency_hz else ""
     detail = f"{rate}ENVSI {check.envsi:.2f}, {check.significance:.0f} deviations above chance."
-    return Statement("Cross-check", f"Rhythm: {spoken(check.fault)}", detail + turning, True)
+    flagged = verdict.standing is not None
+    opinion = f"{'Rhythm' if flagged else 'Rhythm, not flagged'}: {spoken(check.fault)}"
+    return DetectorNote(name, opinion, detail + turning, flagged)
 
 
-def _baseline(verdict: Verdict) -> Statement:
+def _baseline(verdict: Verdict) -> DetectorNote:
     if not (baseline := verdict.baseline):
-        return Statement("Baseline", "No opinion", "It has nothing to compare yet.")
-    says = "The sound has changed" if baseline.deviates else "Sounds as usual"
+        learning = "It is still learning this microphone's normal sound."
+        why = learning if verdict.learning else "It has nothing to compare yet."
+        return DetectorNote("Baseline", "Cannot tell", why)
+    opinion = "The sound has changed" if baseline.deviates else "Sounds as usual"
     detail = f"Distance from normal: {baseline.score:.1f}."
-    return Statement("Baseline", says, detail, baseline.deviates)
+    return DetectorNote("Baseline", opinion, detail, baseline.deviates)
+
+
+standing = Verdict.standing.fget  # type: ignore[attr-defined]  # TEMPORARY, for the survey
+statements = detector_notes  # TEMPORARY, for the survey
 
 
 def spectrogram(sound: Array) -> Array:
@@ -127,17 +174,19 @@ class Mark(NamedTuple):
     frequency_hz: float
     label: str
     """Empty for a harmonic."""
-    accused: bool
+    suspected: bool
+
+    accused = property(lambda self: self.suspected)  # type: ignore[misc]  # TEMPORARY
 
 
 def fault_marks(spectrum: Spectrum, verdict: Verdict) -> list[Mark]:
     """Every part's line, and the harmonics of the part that the cross-check names."""
-    accused = (verdict.cross_check and verdict.cross_check.fault) or verdict.fault
+    suspect = (verdict.cross_check and verdict.cross_check.fault) or verdict.fault
     end_hz = spectrum.start_hz + spectrum.step_hz * len(spectrum.amplitudes)
     marks = []
     for part, rate_hz in spectrum.fault_lines_hz.items():
         name = "once per turn" if part == "eccentric" else spoken(part)
-        marks.append(Mark(rate_hz, f"{name} {rate_hz:.1f}", part == accused))
-        if part == accused:
+        marks.append(Mark(rate_hz, f"{name} {rate_hz:.1f}", part == suspect))
+        if part == suspect:
             marks += [Mark(n * rate_hz, "", True) for n in range(2, 13) if n * rate_hz < end_hz]
     return sorted(marks)

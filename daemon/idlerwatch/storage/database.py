@@ -1,8 +1,10 @@
 """Versioned SQLite files in WAL mode, for the history and the outbox."""
 
+import contextlib
 import itertools
 import logging
 import sqlite3
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from idlerwatch.core.errors import UserError
@@ -11,53 +13,139 @@ log = logging.getLogger(__name__)
 
 BUSY_TIMEOUT_S = 1.0
 """Short, so that someone else's lock cannot hold up a clean stop."""
+WRITE_VERSION_AT = 18
+"""The byte of SQLite's header that makes a file read-only when it is above 2."""
+
+Upgrades = Mapping[int, Callable[[sqlite3.Connection], None]]
+"""For each format after the first, what makes it from the one before. It must not commit."""
+Definitions = set[tuple[str, ...]]
 
 
-def open_database(path: Path, schema: str, version: int) -> sqlite3.Connection:
-    """Open the file at `path`, creating it from the SQL in `schema` if it is new.
+class DamagedError(sqlite3.DatabaseError):
+    """Damage to the header or the schema, which SQLite itself does not call corruption."""
 
-    A newer `version` is refused untouched with UserError. A file whose header or schema is damaged
-    is set aside and replaced. Damage further in shows only when a query reaches it: see
-    `is_damage`. A full or read-only disk raises sqlite3.Error or OSError, and can be retried.
 
-    Every commit reaches the disk. Any thread may use the connection, but one at a time.
-    """
+def open_database(
+    path: Path, schema: str, version: int, upgrades: Upgrades | None = None
+) -> sqlite3.Connection:
+    """As `connect`, but a file whose header or schema is damaged is set aside and replaced."""
     try:
-        return _open(path, schema, version)
+        return connect(path, schema, version, upgrades)
     except sqlite3.Error as error:
         if not is_damage(error):
             raise
     set_aside(path)
-    return _open(path, schema, version)
+    return connect(path, schema, version, upgrades)
 
 
-def _open(path: Path, schema: str, version: int) -> sqlite3.Connection:
+def connect(
+    path: Path, schema: str, version: int, upgrades: Upgrades | None = None
+) -> sqlite3.Connection:
+    """Open the file at `path` in format `version`. `schema` is the SQL that makes format 1.
+
+    An older file is upgraded in one transaction. A newer one is refused untouched with UserError.
+    Damage to the first page raises at once, and damage further in when a query reaches it: see
+    `is_damage`. A full or read-only disk raises sqlite3.Error or OSError, and can be retried.
+
+    Every commit reaches the disk. Any thread may use the connection, but one at a time.
+    """
+    upgrades = upgrades or {}
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     if not path.exists():
         path.touch(mode=0o600)  # SQLite gives its side files the same permissions
-    connection = sqlite3.connect(path, timeout=BUSY_TIMEOUT_S, check_same_thread=False)
+    db = sqlite3.connect(path, timeout=BUSY_TIMEOUT_S, check_same_thread=False)
     try:
-        (found,) = connection.execute("PRAGMA user_version").fetchone()
-        if found > version:
-            raise UserError(
-                f"{path} was written by a newer idlerwatch (format {found}, this one reads "
-                f"{version}); upgrade idlerwatch, or move the file away"
-            )
-        connection.execute("PRAGMA journal_mode = WAL")
-        connection.execute("PRAGMA synchronous = FULL")
-        connection.execute("PRAGMA journal_size_limit = 4000000")
-        if not connection.execute("SELECT count(*) FROM sqlite_schema").fetchone()[0]:
-            connection.executescript(f"BEGIN; {schema}; PRAGMA user_version = {version}; COMMIT")
+        found = _format(db, path, _known_formats(schema, version, upgrades))
+        _require_writable_header(db, path)
+        db.execute("PRAGMA journal_mode = WAL")
+        db.execute("PRAGMA synchronous = FULL")
+        db.execute("PRAGMA journal_size_limit = 4000000")
+        if found < version:
+            db.executescript("BEGIN" if found else f"BEGIN; {schema}")
+            for number in range(max(found, 1) + 1, version + 1):
+                upgrades[number](db)
+            db.execute(f"PRAGMA user_version = {version}")
+            db.commit()
     except BaseException:
-        connection.close()
+        db.close()
         raise
-    return connection
+    return db
+
+
+def _known_formats(schema: str, version: int, upgrades: Upgrades) -> dict[int, Definitions]:
+    with contextlib.closing(sqlite3.connect(":memory:")) as db:
+        db.executescript(schema)
+        formats = {1: _definitions(db)}
+        for number in range(2, version + 1):
+            upgrades[number](db)
+            formats[number] = _definitions(db)
+    return formats
+
+
+def _format(db: sqlite3.Connection, path: Path, known: dict[int, Definitions]) -> int:
+    """The file's format, where its number and its tables agree on one, or 0 for an empty file."""
+    try:
+        (stated,) = db.execute("PRAGMA user_version").fetchone()
+        if stated > max(known) and not _is_flipped(db, stated, known):
+            raise UserError(
+                f"{path} was written by a newer idlerwatch (format {stated}, this one reads "
+                f"{max(known)}); upgrade idlerwatch, or move the file away"
+            )
+        found = _definitions(db)
+        (auto_vacuum,) = db.execute("PRAGMA auto_vacuum").fetchone()
+    except UnicodeDecodeError as error:  # SQLite's own message quotes the damaged text
+        raise DamagedError("its schema is not text") from error
+    except sqlite3.OperationalError as error:
+        if getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) != sqlite3.SQLITE_ERROR:
+            raise  # the disk or a lock, not the file
+        raise DamagedError(str(error)) from error
+    if not stated and not found:
+        return 0
+    if stated not in known or not known[stated] <= found or auto_vacuum:
+        raise DamagedError(f"it is not what format {stated} should be")
+    return stated
+
+
+def _is_flipped(db: sqlite3.Connection, stated: int, known: dict[int, Definitions]) -> bool:
+    """Whether a number above ours is one of ours with a bit, or one of its upper bytes, changed.
+
+    The tables must be exactly that format's. Even then the very next number is believed, since a
+    release may change what the rows mean and leave the tables alone.
+    """
+    found, latest = _definitions(db), max(known)
+    return any(
+        definitions == found
+        and ((stated ^ number).bit_count() == 1 or stated & 0xFF == number)
+        and (number, stated) != (latest, latest + 1)
+        for number, definitions in known.items()
+    )
+
+
+def _definitions(db: sqlite3.Connection) -> Definitions:
+    """Each table and index, as its type, name, table and SQL without the spacing."""
+    rows = db.execute("SELECT rootpage, type, name, tbl_name, sql FROM sqlite_schema").fetchall()
+    first_pages = [row[0] for row in rows if row[0]]
+    if len(set(first_pages)) < len(first_pages):
+        raise DamagedError("two of its tables share a page")
+    return {tuple("".join(str(text).split()) for text in row[1:]) for row in rows}
+
+
+def _require_writable_header(db: sqlite3.Connection, path: Path) -> None:
+    try:
+        db.executescript("BEGIN IMMEDIATE; ROLLBACK")
+    except sqlite3.OperationalError as error:
+        if error.sqlite_errorcode == sqlite3.SQLITE_READONLY:
+            with path.open("rb") as file:
+                file.seek(WRITE_VERSION_AT)
+                if file.read(1) > b"\x02":
+                    raise DamagedError("its header forbids writing") from error
 
 
 def is_damage(error: BaseException) -> bool:
     """Whether the file itself is at fault, so that it should be closed and `set_aside`."""
     primary_code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-    return primary_code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+    corrupt = primary_code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+    return corrupt or isinstance(error, DamagedError)
 
 
 def set_aside(path: Path) -> Path:

@@ -2,10 +2,10 @@
 
 import contextlib
 import logging
+import os
 import sqlite3
 import threading
 import time
-import uuid
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,21 +14,37 @@ from typing import Any, Protocol
 from pydantic import Field
 
 from idlerwatch.core.errors import UserError
+from idlerwatch.core.events import new_event
 from idlerwatch.core.messages import Event, Verdict
 from idlerwatch.core.settings import Strict
 from idlerwatch.diagnosis.evidence import Evidence
 from idlerwatch.dsp.types import Array
+from idlerwatch.storage import history_faults as faults
 from idlerwatch.storage import history_tables as tables
 from idlerwatch.storage.clips import Clips
-from idlerwatch.storage.database import is_damage, open_database, set_aside
-from idlerwatch.storage.history_records import SAMPLE_S, Entry, Kind, Sample, Spectrum
+from idlerwatch.storage.database import connect, is_damage, set_aside
+from idlerwatch.storage.history_records import (
+    LogEntry,
+    LogFilter,
+    Sample,
+    Spectrum,
+    findings_of,
+)
+from idlerwatch.storage.history_salvage import salvage
 
 log = logging.getLogger(__name__)
 
-BACKLOG = 5000
-"""Entries, and samples, that wait in memory for a full or stalled disk. The oldest then go."""
-TIDY_S = 600
+EVENT_BACKLOG, SAMPLE_BACKLOG = 10_000, 20_000
+"""These wait in memory, some tens of megabytes, for a full or stalled disk. The oldest then go."""
+SAVE_S, TIDY_S = 10, 600
+OPENING_WAIT_S = 2
+"""A reader waits this long for the file to be opened. Upgrading a large one takes longer."""
+SAME_CLIP_S = 2
+"""A second request for a clip within this time is a double click."""
 LAST_NUMBER = 2**63 - 1
+WHOLE_LOG = LogFilter()
+
+Key = tuple[str, str]
 
 
 class HistorySettings(Strict):
@@ -37,22 +53,33 @@ class HistorySettings(Strict):
     clip_retention_days: float = Field(default=30, gt=0)
 
 
-class Recent(Protocol):
+class EvidenceSource(Protocol):
     """Where the sound and evidence that go with an event come from."""
+
+    @property
+    def is_hub(self) -> bool:
+        """A hub has no sound or evidence, and is never asked for any."""
 
     def evidence(self, conveyor: str, idler: str) -> Evidence | None: ...
 
-    def recent_sound(self, conveyor: str, idler: str) -> Array: ...
+    def recent_sound(self, conveyor: str, idler: str) -> Array:
+        """The last few seconds as float32, or an empty array."""
 
-    def turn_hz(self, conveyor: str, idler: str) -> float | None: ...
+    def turn_hz(self, conveyor: str, idler: str) -> float | None:
+        """The configured turn rate."""
 
 
 class History:
-    """All disk work happens on its own thread or the caller's, never in `publish`."""
+    """One thread adds verdicts and events, and never waits for the disk. Any thread may read.
 
-    def __init__(self, settings: HistorySettings, data_dir: Path, site: Recent) -> None:
-        """Raises UserError if the folder holds a newer format."""
-        self.settings, self._site = settings, site
+    No trouble with the files is raised to those who write. It is kept in `troubles`.
+    """
+
+    def __init__(self, settings: HistorySettings, data_dir: Path, site: EvidenceSource) -> None:
+        self._site = site
+        self.keeps_clips = settings.clips and not site.is_hub
+        # A hub has thousands of idlers, and hears from each only at its heartbeat.
+        self._sample_s = tables.ROLL_UPS["day" if site.is_hub else "hour"].step_s
         self.clips = Clips(
             data_dir / "clips",
             settings.clip_quota_mb * 1e6,
@@ -63,36 +90,51 @@ class History:
         self._path = data_dir.absolute() / "history.sqlite"
         self._db: sqlite3.Connection | None = None
         self._damaged = False
-        self._filling: dict[tuple[str, str], Sample] = {}
-        self._held: dict[tuple[str, str], tuple[str | None, str | None]] = {}
-        self._samples: deque[Sample] = deque(maxlen=BACKLOG)
-        self._arrivals: deque[Entry] = deque(maxlen=BACKLOG)
-        self._unsaved_samples: deque[Sample] = deque(maxlen=BACKLOG)
-        self._unsaved_entries: deque[tuple[Entry, Spectrum | None]] = deque(maxlen=BACKLOG)
-        self._lock = threading.Lock()
+        self._set_aside: list[Path] = []
+        self._filling: dict[Key, Sample] = {}
+        self._renames: deque[tuple[str, str, str]] = deque()
+        self._samples: deque[Sample] = deque(maxlen=SAMPLE_BACKLOG)
+        self._arrivals: deque[Event] = deque(maxlen=EVENT_BACKLOG)
+        self._unsaved_samples: deque[Sample] = deque(maxlen=SAMPLE_BACKLOG)
+        self._unsaved_entries: dict[str, tuple[LogEntry, Spectrum | None]] = {}
+        self._standing: dict[Key, set[tuple[str, str]]] = {}
+        self._last_recorded: dict[Key, tuple[float, str]] = {}
+        self._lock = threading.RLock()
         self._wake, self._closing = threading.Event(), False
         self._thread = threading.Thread(target=self._run, name="history", daemon=True)
-        with self._reporting("history"):
-            self._connect()
 
     def start(self) -> None:
+        self._wake.set()
         self._thread.start()
 
     def publish(self, verdict: Verdict, event: Event | None) -> None:
+        self.add_verdict(verdict)
+        if event:
+            self.add_event(event)
+
+    def add_verdict(self, verdict: Verdict, seconds: float = 1) -> None:
+        """Count a verdict in its idler's trend, for the time that it stands for."""
         key = verdict.conveyor, verdict.idler
-        start_s = int(verdict.time.timestamp()) // SAMPLE_S * SAMPLE_S
+        start_s = int(verdict.time.timestamp()) // self._sample_s * self._sample_s
         sample = self._filling.get(key)
         if sample is None or sample.start_s != start_s:
             if sample:
                 self._samples.append(sample)
             sample = self._filling[key] = Sample(*key, start_s)
-        sample.add(verdict)
-        held, self._held[key] = self._held.get(key), (verdict.held, verdict.fault)
-        if event:
-            self._arrivals.append(
-                Entry(event=event, resumed=held == (event.condition, event.fault))
-            )
-            self._wake.set()
+        sample.add(verdict, seconds)
+
+    def add_event(self, event: Event) -> None:
+        """Log an event, once however often it comes. `save` says when it is safe."""
+        self._arrivals.append(event)
+        self._wake.set()
+
+    def rename(self, conveyor: str, old: str, new: str) -> None:
+        """Carry an idler's history and clips to a new name. Doing so again changes nothing."""
+        if sample := self._filling.pop((conveyor, old), None):
+            sample.idler = new
+            self._samples.append(sample)
+        self._renames.append((conveyor, old, new))
+        self._wake.set()
 
     def close(self) -> None:
         self._samples.extend(self._filling.values())
@@ -102,28 +144,37 @@ class History:
         if self._thread.is_alive():
             self._thread.join(2)
 
-    def note(self, kind: Kind, verdict: Verdict, text: str = "") -> str:
-        """Log what a person did, with the verdict they did it on. Returns the entry's id."""
-        event = Event(**dict(verdict), id=str(uuid.uuid4()), previous=verdict.condition)
-        self._arrivals.append(Entry(kind=kind, event=event, note=text))
-        self.save()
-        return event.id
-
-    def save(self, prune: bool = False) -> None:
-        """Write what has arrived. What the disk refuses waits for the next call."""
+    def record_clip(self, verdict: Verdict, note: str = "") -> str:
+        """Keep the last seconds now, and return the entry's id. Raises UserError if it cannot."""
+        key = verdict.conveyor, verdict.idler
         with self._lock:
-            for entry in _drain(self._arrivals):
-                self._unsaved_entries.append((entry, self._keep_evidence(entry)))
+            last_s, last_id = self._last_recorded.get(key, (-SAME_CLIP_S, ""))
+            if time.monotonic() - last_s < SAME_CLIP_S:
+                return last_id
+            entry = LogEntry(kind="recorded", event=new_event(verdict, verdict), note=note)
+            spectrum = self._keep_evidence(entry)
+            if not self.clips.get(entry.event.id):
+                why = self.problems.get("clips", "there is no sound yet")
+                raise UserError(f"No clip was kept: {why}.")
+            self._unsaved_entries[entry.event.id] = entry, spectrum
+            self.save()
+            self._last_recorded[key] = time.monotonic(), entry.event.id
+        return entry.event.id
+
+    def save(self, prune: bool = False) -> bool:
+        """Commit all that has arrived. False if the disk refuses: it waits for the next call."""
+        with self._lock:
+            arrivals = list(_drain(self._arrivals))  # first, so that their renames have come
             self._unsaved_samples.extend(_drain(self._samples))
             with self._reporting("history"):
-                with self._connect() as db:
-                    for entry, spectrum in self._unsaved_entries:
-                        tables.add_entry(db, entry, spectrum)
-                    tables.add_samples(db, self._unsaved_samples)
-                    if prune:
-                        tables.prune(db)
-                self._unsaved_entries.clear()
-                self._unsaved_samples.clear()
+                try:
+                    db = self._connect()
+                    self._carry_names(db)
+                finally:  # a clip must be taken now, with or without the database
+                    for event in arrivals:
+                        self._take_in(event)
+                self._write(db, prune)
+            return "history" not in self.problems
 
     def tidy(self, elapsed_s: float) -> None:
         """Drop what has been kept long enough, `elapsed_s` of running time after the last call."""
@@ -131,33 +182,51 @@ class History:
             self.clips.age(elapsed_s)
         self.save(prune=True)
 
+    def troubles(self) -> list[str]:
+        """What people should know about the history's files, one sentence each."""
+        return [
+            *(f"Cannot save {what}: {why}." for what, why in self.problems.copy().items()),
+            *(
+                f"The history was damaged, and carries on with what could be read. Delete {path} "
+                "to clear this message."
+                for path in self._set_aside
+            ),
+            *self.clips.troubles(),
+        ]
+
     def trend(self, conveyor: str, idler: str, span: str, end_s: float) -> list[dict[str, Any]]:
         with self._reading() as db:
             return tables.read_trend(db, conveyor, idler, tables.ROLL_UPS[span], end_s)
 
     def entries(
-        self,
-        of: tuple[str, str] | None = None,
-        routine: bool = True,
-        before: int = LAST_NUMBER,
-        limit: int = 1000,
-    ) -> list[tuple[int, Entry]]:
+        self, wanted: LogFilter = WHOLE_LOG, before: int = LAST_NUMBER, limit: int = 1000
+    ) -> list[tables.LogRow]:
         with self._reading() as db:
-            return tables.read_log(db, of, routine, before, limit)
+            return tables.read_log(db, wanted, before, limit)
 
-    def spectrum(self, event_id: str) -> tuple[Spectrum, Event] | None:
+    def spectrum(self, event_id: str) -> tuple[Spectrum, LogEntry] | None:
         with self._reading() as db:
             return tables.read_spectrum(db, event_id)
+
+    def faults(self, start_s: float, end_s: float) -> list[faults.FaultRecord]:
+        with self._reading() as db:
+            return faults.read(db, start_s, end_s)
+
+    def idlers(self) -> dict[str, list[str]]:
+        with self._reading() as db:
+            return tables.read_idlers(db)
 
     def _run(self) -> None:
         tidied = time.monotonic()
         closing = False
         while not closing:
-            self._wake.wait(SAMPLE_S)
+            self._wake.wait(SAVE_S)
             self._wake.clear()
             closing = self._closing
             try:
                 self.save()
+                if self._set_aside:
+                    self._look_for_damaged_files()
                 if (elapsed_s := time.monotonic() - tidied) > TIDY_S or closing:
                     tidied += elapsed_s
                     self.tidy(elapsed_s)
@@ -166,47 +235,109 @@ class History:
         with self._lock:
             self._disconnect()
 
-    def _keep_evidence(self, entry: Entry) -> Spectrum | None:
-        if not entry.has_evidence:
+    def _take_in(self, event: Event) -> None:
+        """Make an event's entry, by what stood before it, and keep its clip."""
+        key = event.conveyor, event.idler
+        if event.id in self._unsaved_entries:
+            return
+        with contextlib.suppress(sqlite3.Error):  # the write that follows will report it
+            if self._db and tables.has_entry(self._db, event.id):
+                return
+            if self._db and key not in self._standing:
+                last = tables.read_log(self._db, LogFilter(*key), LAST_NUMBER, 1)
+                self._standing[key] = _flags(last[0].entry.event) if last else set()
+        before, now = self._standing.get(key, set()), _flags(event)
+        self._standing[key] = now
+        entry = LogEntry(
+            kind="replaced" if event.replaced else "change",
+            event=event,
+            note=event.note or "",
+            resumed=event.condition in ("watch", "alarm") and now <= before,
+            cleared=bool(before and not now),
+        )
+        self._unsaved_entries[event.id] = entry, self._keep_evidence(entry)
+        if len(self._unsaved_entries) > EVENT_BACKLOG:
+            del self._unsaved_entries[next(iter(self._unsaved_entries))]
+
+    def _keep_evidence(self, entry: LogEntry) -> Spectrum | None:
+        if self._site.is_hub or not entry.deserves_spectrum:
             return None
         event = entry.event
         key = event.conveyor, event.idler
         try:
-            if self.settings.clips and len(sound := self._site.recent_sound(*key)):
+            wanted = self.keeps_clips and entry.deserves_clip
+            if wanted and len(sound := self._site.recent_sound(*key)):
                 heard_hz = event.cross_check.turn_hz if event.cross_check else None
                 turn_hz = heard_hz or self._site.turn_hz(*key)
                 with self._reporting("clips"):
                     self.clips.add(entry, sound, turn_hz and round(60 * turn_hz, 1))
             evidence = self._site.evidence(*key)
+            return Spectrum.of(evidence) if evidence else None
         except KeyError:  # a reload has just removed the idler
             return None
-        return Spectrum.of(evidence) if evidence else None
+        except Exception:  # the event matters more than its evidence
+            log.exception("%s/%s: its evidence could not be kept; please report this", *key)
+            return None
+
+    def _carry_names(self, db: sqlite3.Connection) -> None:
+        while self._renames:
+            conveyor, old, new = self._renames[0]
+            self._write(db)  # what waits under the old name
+            with db:
+                tables.rename(db, conveyor, old, new)
+            with contextlib.suppress(OSError):  # the next start tries again
+                self.clips.rename(conveyor, old, new)
+            self._standing.pop((conveyor, old), None)
+            self._renames.popleft()
+
+    def _write(self, db: sqlite3.Connection, prune: bool = False) -> None:
+        with db:
+            for entry, spectrum in self._unsaved_entries.values():
+                tables.add_entry(db, entry, spectrum)
+            tables.add_samples(db, self._unsaved_samples, self._sample_s)
+            if prune:
+                tables.prune(db)
+        self._unsaved_entries.clear()
+        self._unsaved_samples.clear()
 
     def _connect(self) -> sqlite3.Connection:
-        kept = None
-        if self._damaged:
-            self._disconnect()
+        """Open the file if it is not open, replacing it if it is damaged."""
+        if self._db and not self._damaged:
+            return self._db
+        self._disconnect()
+        layout = (self._path, tables.SCHEMA, tables.FORMAT, tables.UPGRADES)
+        try:
+            db = None if self._damaged else connect(*layout)
+        except sqlite3.Error as error:
+            if not is_damage(error):
+                raise
+            db = None
+        if not db:
             kept, self._damaged = set_aside(self._path), False
-        if not self._db:
-            self._db = open_database(self._path, tables.SCHEMA, tables.FORMAT)
-            if kept:
-                tables.salvage(self._path, kept)
-            with self._db:
-                for clip in self.clips.all():  # a clip is found through its entry
-                    tables.add_entry(self._db, clip.entry)
-        return self._db
+            db = connect(*layout)
+            salvage(self._path, kept)
+        self._db = db
+        self._look_for_damaged_files()
+        with db:
+            for clip in self.clips.all():  # a clip is found through its entry
+                if clip.entry.event.id not in self._unsaved_entries:
+                    tables.add_to_log_only(db, clip.entry)
+        return db
 
     def _disconnect(self) -> None:
         if self._db:
             self._db.close()
             self._db = None
 
+    def _look_for_damaged_files(self) -> None:
+        self._set_aside = sorted(self._path.parent.glob(f"{self._path.name}.damaged-*[0-9]"))
+
     @contextlib.contextmanager
     def _reporting(self, what: str) -> Iterator[None]:
         """Turn trouble with the disk into a state, logged when it changes."""
         try:
             yield
-        except (sqlite3.Error, OSError) as error:
+        except (sqlite3.Error, OSError, UserError) as error:
             self._notice_damage(error)
             if what not in self.problems:
                 log.error("cannot save %s: %s", what, error)
@@ -217,18 +348,34 @@ class History:
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[sqlite3.Connection]:
-        """A connection for one reader, which never waits for the writer."""
+        """A connection for one reader, which never waits for the writer once the file is open."""
+        if not self._db and not self.problems:
+            if not self._lock.acquire(timeout=OPENING_WAIT_S):
+                raise UserError("The history is being upgraded or repaired. Try again shortly.")
+            try:
+                self.save()
+            finally:
+                self._lock.release()
+        # In a read-only folder SQLite cannot make the side files that it reads a WAL file with.
+        frozen = not os.access(self._path.parent, os.W_OK, effective_ids=True)
+        frozen = frozen and not Path(f"{self._path}-wal").exists()
         try:
-            uri = f"{self._path.as_uri()}?mode=ro"
+            uri = f"{self._path.as_uri()}?mode=ro&immutable={frozen:d}"
             with contextlib.closing(sqlite3.connect(uri, uri=True)) as db:
+                if db.execute("PRAGMA user_version").fetchone()[0] != tables.FORMAT:
+                    raise sqlite3.OperationalError("it is in another format")
                 yield db
-        except sqlite3.Error as error:
+        except (sqlite3.Error, UnicodeDecodeError) as error:
             self._notice_damage(error)
-            raise UserError(f"the history cannot be read at present ({error})") from error
+            raise UserError(f"The history cannot be read at present ({error}).") from error
 
     def _notice_damage(self, error: Exception) -> None:
-        if is_damage(error):
+        if self._db and is_damage(error):
             self._damaged = True
+
+
+def _flags(event: Event) -> set[tuple[str, str]]:
+    return {(finding.fault, finding.condition) for finding in findings_of(event)}
 
 
 def _drain(queue: deque[Any]) -> Iterator[Any]:

@@ -1,14 +1,16 @@
 """What the history keeps: trend samples, log entries and envelope spectra."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Literal, get_args
 
 import numpy as np
 
-from idlerwatch.core.messages import Condition, Event, Message, Verdict
+from idlerwatch.core.messages import Condition, Event, Finding, Message, Verdict
 from idlerwatch.diagnosis.evidence import Evidence
 
-SAMPLE_S = 10
+NOT_JUDGED = ("stopped", "unknown")
 SPECTRUM_POINTS = 1000
 """About one per pixel of a plot."""
 SECONDS = tuple(f"{condition}_s" for condition in get_args(Condition))
@@ -18,7 +20,7 @@ TOTALS = (*SECONDS, "severity_sum", "envsi_sum", "envsi_s", "baseline_sum", "bas
 
 @dataclass(slots=True)
 class Sample:
-    """One idler's verdicts over SAMPLE_S seconds."""
+    """One idler's verdicts over the shortest step that is kept."""
 
     conveyor: str
     idler: str
@@ -26,19 +28,19 @@ class Sample:
     severity_peak: int = 0
     totals: dict[str, float] = field(default_factory=lambda: dict.fromkeys(TOTALS, 0))
 
-    def add(self, verdict: Verdict) -> None:
+    def add(self, verdict: Verdict, seconds: float = 1) -> None:
         totals = self.totals
-        totals[f"{verdict.condition}_s"] += 1
-        if verdict.condition in ("stopped", "unknown"):
+        totals[f"{verdict.condition}_s"] += seconds
+        if verdict.condition in NOT_JUDGED:
             return
         self.severity_peak = max(self.severity_peak, verdict.severity)
-        totals["severity_sum"] += verdict.severity
+        totals["severity_sum"] += seconds * verdict.severity
         if verdict.cross_check:
-            totals["envsi_sum"] += verdict.cross_check.envsi
-            totals["envsi_s"] += 1
+            totals["envsi_sum"] += seconds * verdict.cross_check.envsi
+            totals["envsi_s"] += seconds
         if verdict.baseline:
-            totals["baseline_sum"] += verdict.baseline.score
-            totals["baseline_s"] += 1
+            totals["baseline_sum"] += seconds * verdict.baseline.score
+            totals["baseline_s"] += seconds
 
 
 class Spectrum(Message):
@@ -65,27 +67,61 @@ class Spectrum(Message):
         )
 
 
-Kind = Literal["change", "replaced", "recorded"]
+class LogEntry(Message):
+    """A line of the log: an event, or a clip that a person recorded and the verdict then."""
 
-
-class Entry(Message):
-    """A line of the log: an event, or something a person did and the verdict at that moment."""
-
-    kind: Kind = "change"
+    kind: Literal["change", "replaced", "recorded"] = "change"
     event: Event
     note: str = ""
     resumed: bool = False
-    """A held watch or alarm that is heard again, and so nothing new."""
+    """A watch or alarm that already stood before a stop, a silence or a restart."""
+    cleared: bool = False
+    """Something stood before this event, and nothing does after it."""
 
     @property
     def routine(self) -> bool:
         """Belt starts and stops, which would bury the rest."""
+        if self.kind != "change" or self.cleared:
+            return False
         event = self.event
         started = event.previous in (None, "stopped") and (event.condition == "ok" or self.resumed)
-        return self.kind == "change" and (started or event.condition == "stopped")
+        return started or event.condition == "stopped"
 
     @property
-    def has_evidence(self) -> bool:
-        """Whether the sound and the spectrum of this moment are worth keeping."""
-        alarm = self.kind == "change" and self.event.condition == "alarm" and not self.resumed
-        return alarm or self.kind == "recorded"
+    def deserves_spectrum(self) -> bool:
+        flagged = self.kind == "change" and self.event.condition in ("watch", "alarm")
+        return (flagged and not self.resumed) or self.kind == "recorded"
+
+    @property
+    def deserves_clip(self) -> bool:
+        return self.kind == "recorded" or (self.deserves_spectrum and self.event.alarm)
+
+    def renamed(self, idler: str) -> "LogEntry":
+        if idler == self.event.idler:
+            return self
+        return self.model_copy(update={"event": self.event.model_copy(update={"idler": idler})})
+
+
+@dataclass(frozen=True)
+class LogFilter:
+    """Which entries of the log are wanted. What is left at None does not narrow it."""
+
+    conveyor: str | None = None
+    idler: str | None = None
+    start: datetime | None = None
+    end: datetime | None = None
+    """The first moment that is left out."""
+    condition: Condition | None = None
+    """`watch` and `alarm` take in held ones."""
+    kind: str | None = None
+    ids: Sequence[str] | None = None
+    routine: bool = True
+
+
+def findings_of(verdict: Verdict) -> tuple[Finding, ...]:
+    """What stands against an idler, also where the verdict is from before `findings` existed."""
+    if verdict.findings or not verdict.standing:
+        return verdict.findings
+    shared = {name: value for name, value in verdict if name in Finding.model_fields}
+    described = {"fault": verdict.fault or "unidentified", "condition": verdict.standing}
+    return (Finding(**shared | described),)

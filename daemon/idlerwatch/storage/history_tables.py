@@ -5,16 +5,26 @@ That bounds the file, and a wrong clock cannot empty it.
 """
 
 import contextlib
+import itertools
 import json
 import sqlite3
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from idlerwatch.core.messages import Event
-from idlerwatch.storage.history_records import SAMPLE_S, SECONDS, TOTALS, Entry, Sample, Spectrum
+from pydantic_core import to_json
 
-FORMAT = 1
+from idlerwatch.core.messages import format_time
+from idlerwatch.storage import history_faults as faults
+from idlerwatch.storage.history_records import (
+    SECONDS,
+    TOTALS,
+    LogEntry,
+    LogFilter,
+    Sample,
+    Spectrum,
+)
+
+FORMAT = 2
 SCHEMA = f"""
 CREATE TABLE idlers (id INTEGER PRIMARY KEY, conveyor TEXT, idler TEXT, UNIQUE (conveyor, idler));
 CREATE TABLE periods (
@@ -32,6 +42,27 @@ CREATE INDEX log_by_idler ON log (idler);
 CREATE INDEX log_by_both ON log (idler, routine);
 CREATE INDEX log_by_routine ON log (routine)
 """
+"""Format 1, from which every file starts. Files are checked against this text: never edit it."""
+
+
+def _to_format_2(db: sqlite3.Connection) -> None:
+    """Adds the log's filters and the course of each fault. No row is rewritten."""
+    for path in ("event.time", "event.condition", "event.held", "kind"):
+        column = path.removeprefix("event.")
+        value = f"iif(json_valid(entry), json_extract(entry, '$.{path}'), NULL)"
+        db.execute(f"ALTER TABLE log ADD COLUMN {column} TEXT AS ({value})")
+    for statement in (
+        "DROP INDEX log_by_idler",
+        "DROP INDEX log_by_both",
+        "CREATE INDEX log_of_all ON log (number, idler, routine, time, condition, held, kind)",
+        "CREATE INDEX log_of_one ON log (idler, number, routine, time, condition, held, kind)",
+        *faults.SCHEMA,
+    ):
+        db.execute(statement)
+    follow_whole_log(db)
+
+
+UPGRADES = {2: _to_format_2}
 
 HOUR_S, DAY_S = 3600, 86_400
 
@@ -43,7 +74,7 @@ class RollUp(NamedTuple):
 
 
 ROLL_UPS = {
-    "hour": RollUp(HOUR_S, SAMPLE_S, DAY_S),
+    "hour": RollUp(HOUR_S, 10, DAY_S),
     "day": RollUp(DAY_S, 120, 14 * DAY_S),
     "week": RollUp(7 * DAY_S, 900, 92 * DAY_S),
     "month": RollUp(31 * DAY_S, HOUR_S, 731 * DAY_S),
@@ -52,14 +83,18 @@ ROLL_UPS = {
 """Each view of the trend has its own steps: a few hundred, about what a plot can show."""
 ENTRIES_KEPT = {False: 100_000, True: 500_000}
 """By whether they are routine. With a spectrum on every alarm, both fit in 0.8 GB."""
-SALVAGE_RUN, SALVAGE_FAILURES = 100, 1000
 
-_ADD_TREND = f"""
-INSERT INTO trend VALUES (?, ?, ?{", ?" * len(TOTALS)}) ON CONFLICT DO UPDATE SET
-severity_peak = max(severity_peak, excluded.severity_peak),
+_MERGE_TREND = f"""
+ON CONFLICT DO UPDATE SET severity_peak = max(severity_peak, excluded.severity_peak),
 {", ".join(f"{name} = {name} + excluded.{name}" for name in TOTALS)}
 """
 _IDLER = "(SELECT id FROM idlers WHERE conveyor = :conveyor AND idler = :idler)"
+
+
+class LogRow(NamedTuple):
+    number: int
+    entry: LogEntry
+    has_spectrum: bool
 
 
 def _idler_id(db: sqlite3.Connection, conveyor: str, idler: str) -> int:
@@ -74,29 +109,86 @@ def _period_id(db: sqlite3.Connection, step_s: int, start_s: int) -> int:
     return (found or db.execute(insert, key).fetchone())[0]
 
 
-def add_samples(db: sqlite3.Connection, samples: Iterable[Sample]) -> None:
-    """Add each sample to every roll-up."""
-    periods: dict[int, list[int]] = {}
-    for sample in samples:
-        if (start_s := sample.start_s) not in periods:
-            periods[start_s] = [_period_id(db, r.step_s, start_s) for r in ROLL_UPS.values()]
-        idler = _idler_id(db, sample.conveyor, sample.idler)
-        values = (idler, sample.severity_peak, *sample.totals.values())
-        db.executemany(_ADD_TREND, [(period, *values) for period in periods[start_s]])
+def add_samples(db: sqlite3.Connection, samples: Iterable[Sample], sample_s: int) -> None:
+    """Add samples that each cover `sample_s` to every roll-up whose steps are no shorter."""
+    steps_s = [roll_up.step_s for roll_up in ROLL_UPS.values() if roll_up.step_s >= sample_s]
+    values = ", ".join(f"json_extract(value, '$[{n}]')" for n in range(2, len(TOTALS) + 3))
+    names = "json_extract(value, '$[0]'), json_extract(value, '$[1]')"
+    by_start = sorted(samples, key=lambda sample: sample.start_s)
+    for start_s, group in itertools.groupby(by_start, key=lambda sample: sample.start_s):
+        # As one JSON text, because each statement waits for its turn at a busy interpreter.
+        rows = [(s.conveyor, s.idler, s.severity_peak, *s.totals.values()) for s in group]
+        text = to_json(rows, inf_nan_mode="null").decode()
+        db.execute(f"INSERT OR IGNORE INTO idlers SELECT NULL, {names} FROM json_each(?)", (text,))
+        for step_s in steps_s:
+            db.execute(
+                f"INSERT INTO trend SELECT ?, idlers.id, {values} FROM json_each(?) "
+                f"CROSS JOIN idlers WHERE (conveyor, idler) = ({names}) {_MERGE_TREND}",
+                (_period_id(db, step_s, start_s), text),
+            )
 
 
-def add_entry(db: sqlite3.Connection, entry: Entry, spectrum: Spectrum | None = None) -> None:
+def add_entry(db: sqlite3.Connection, entry: LogEntry, spectrum: Spectrum | None = None) -> None:
+    """Log an entry and follow its faults, unless its id is there already."""
+    if idler := add_to_log_only(db, entry, spectrum):
+        faults.follow(db, idler, entry)
+
+
+def add_to_log_only(
+    db: sqlite3.Connection, entry: LogEntry, spectrum: Spectrum | None = None
+) -> int | None:
+    """Returns the idler's id, or None if the entry was there already."""
     event = entry.event
+    if has_entry(db, event.id):
+        return None
+    idler = _idler_id(db, event.conveyor, event.idler)
+    texts = entry.model_dump_json(exclude_defaults=True), spectrum and spectrum.model_dump_json()
     db.execute(
-        "INSERT OR IGNORE INTO log VALUES (NULL, ?, ?, ?, ?, ?)",
-        (
-            event.id,
-            _idler_id(db, event.conveyor, event.idler),
-            entry.routine,
-            entry.model_dump_json(exclude_defaults=True),
-            spectrum and spectrum.model_dump_json(),
-        ),
+        "INSERT INTO log VALUES (NULL, ?, ?, ?, ?, ?)", (event.id, idler, entry.routine, *texts)
     )
+    return idler
+
+
+def has_entry(db: sqlite3.Connection, event_id: str) -> bool:
+    return bool(db.execute("SELECT 1 FROM log WHERE id = ?", (event_id,)).fetchone())
+
+
+def follow_whole_log(db: sqlite3.Connection) -> None:
+    """Work out the course of every fault from the log, into an empty table."""
+    flagged: set[int] = set()
+    rows = db.execute(
+        "SELECT number, idler, condition IN ('watch', 'alarm') OR held NOT NULL, kind NOT NULL, "
+        "routine AND held NOT NULL FROM log INDEXED BY log_of_all ORDER BY number"
+    )
+    for number, idler, stands, by_a_person, only_held in rows:
+        if by_a_person or (not only_held and (stands or idler in flagged)):
+            query = "SELECT CAST(entry AS BLOB) FROM log WHERE number = ?"
+            if entry := _parsed(db.execute(query, (number,)).fetchone()[0]):
+                faults.follow(db, idler, entry)
+        if stands:
+            flagged.add(idler)
+        elif not by_a_person:
+            flagged.discard(idler)
+
+
+def rename(db: sqlite3.Connection, conveyor: str, old: str, new: str) -> None:
+    """Give one idler's rows to another name, beside any that it has already."""
+    (old_id,) = db.execute(f"SELECT {_IDLER}", {"conveyor": conveyor, "idler": old}).fetchone()
+    if old_id is None or old == new:
+        return
+    if db.execute("UPDATE OR IGNORE idlers SET idler = ? WHERE id = ?", (new, old_id)).rowcount:
+        return
+    ids = {"old": old_id, "new": _idler_id(db, conveyor, new)}
+    of_old = "FROM trend WHERE period IN (SELECT id FROM periods) AND idler = :old"
+    for statement in (
+        f"INSERT INTO trend SELECT period, :new, severity_peak, {', '.join(TOTALS)} {of_old} "
+        + _MERGE_TREND,
+        f"DELETE {of_old}",
+        "UPDATE log SET idler = :new WHERE idler = :old",
+        "UPDATE fault_spans SET idler = :new WHERE idler = :old",
+        "DELETE FROM idlers WHERE id = :old",
+    ):
+        db.execute(statement, ids)
 
 
 def prune(db: sqlite3.Connection) -> None:
@@ -108,6 +200,7 @@ def prune(db: sqlite3.Connection) -> None:
     for routine, kept in ENTRIES_KEPT.items():
         surplus = "SELECT number FROM log WHERE routine = ? ORDER BY number DESC LIMIT -1 OFFSET ?"
         db.execute(f"DELETE FROM log WHERE number IN ({surplus})", (routine, kept))
+    faults.prune(db)
 
 
 def read_trend(
@@ -132,58 +225,59 @@ def read_trend(
     return sorted(json.loads(steps), key=lambda step: step["start_s"])
 
 
-def read_log(
-    db: sqlite3.Connection, of: tuple[str, str] | None, routine: bool, before: int, limit: int
-) -> list[tuple[int, Entry]]:
-    """Numbered entries, latest written first, of one (conveyor, idler) or of all."""
-    conveyor, idler = of or (None, None)
+def read_log(db: sqlite3.Connection, wanted: LogFilter, before: int, limit: int) -> list[LogRow]:
+    """Entries numbered below `before`, latest written first."""
+    values = vars(wanted) | {
+        "start": wanted.start and format_time(wanted.start),
+        "end": wanted.end and format_time(wanted.end),
+        "ids": None if wanted.ids is None else json.dumps(wanted.ids),
+        "routine": None if wanted.routine else 0,
+    }
+    tests = {
+        "conveyor": "log.idler IN (SELECT id FROM idlers WHERE conveyor = :conveyor)",
+        "idler": "log.idler IN (SELECT id FROM idlers WHERE idler = :idler)",
+        "start": "time >= :start",
+        "end": "time < :end",
+        "condition": ":condition IN (condition, held)",
+        "kind": "coalesce(kind, 'change') = :kind",
+        "ids": "number IN (SELECT number FROM log WHERE id IN (SELECT value FROM json_each(:ids)))",
+        "routine": "routine = 0",
+    }
+    index = "log_of_all"
+    if wanted.conveyor is not None and wanted.idler is not None:
+        index, tests["conveyor"], tests["idler"] = "log_of_one", "1", f"log.idler = {_IDLER}"
+    where = "".join(f" AND {test}" for name, test in tests.items() if values[name] is not None)
     rows = db.execute(
         f"""
-        SELECT number, entry FROM log WHERE number < :before
-        {f"AND idler = {_IDLER}" if of else ""} {"" if routine else "AND routine = 0"}
-        ORDER BY number DESC LIMIT :limit
+        SELECT number, CAST(entry AS BLOB), spectrum NOT NULL, idlers.idler
+        FROM log INDEXED BY {index} CROSS JOIN idlers ON idlers.id = log.idler
+        WHERE number < :before {where} ORDER BY number DESC LIMIT :limit
         """,
-        {"conveyor": conveyor, "idler": idler, "before": before, "limit": limit},
+        values | {"before": before, "limit": limit},
     )
-    entries = []
-    for number, text in rows:
-        with contextlib.suppress(ValueError):  # SQLite cannot see damage inside a row's text
-            entries.append((number, Entry.model_validate_json(text)))
-    return entries
+    return [
+        LogRow(number, entry.renamed(idler), bool(has_spectrum))
+        for number, text, has_spectrum, idler in rows
+        if (entry := _parsed(text))
+    ]
 
 
-def read_spectrum(db: sqlite3.Connection, event_id: str) -> tuple[Spectrum, Event] | None:
+def read_spectrum(db: sqlite3.Connection, event_id: str) -> tuple[Spectrum, LogEntry] | None:
     query = "SELECT spectrum, entry FROM log WHERE id = ? AND spectrum IS NOT NULL"
-    row = db.execute(query, (event_id,)).fetchone()
-    return row and (Spectrum.model_validate_json(row[0]), Entry.model_validate_json(row[1]).event)
+    with contextlib.suppress(ValueError):
+        for spectrum, entry in db.execute(query, (event_id,)):
+            return Spectrum.model_validate_json(spectrum), LogEntry.model_validate_json(entry)
+    return None
 
 
-def salvage(path: Path, damaged: Path) -> None:
-    """Copy into an empty history whatever can still be read from a damaged one."""
-    with contextlib.closing(sqlite3.connect(path.as_uri(), uri=True)) as db:
-        with contextlib.suppress(sqlite3.Error):
-            db.execute("ATTACH ? AS old", (f"{damaged.as_uri()}?mode=ro",))
-        if _copy(db, "idlers", "id"):  # the other tables mean nothing without it
-            for table, key in (("log", "number"), ("periods", "id"), ("trend", "period")):
-                _copy(db, table, key)
-            with db:
-                db.execute("DELETE FROM trend WHERE period NOT IN (SELECT id FROM periods)")
+def read_idlers(db: sqlite3.Connection) -> dict[str, list[str]]:
+    """Each conveyor's idlers, those that have left the configuration included."""
+    rows = db.execute("SELECT conveyor, json_group_array(idler) FROM idlers GROUP BY conveyor")
+    return {conveyor: json.loads(idlers) for conveyor, idlers in rows}
 
 
-def _copy(db: sqlite3.Connection, table: str, key: str) -> bool:
-    """In runs of keys, so that a bad page costs only its own run. Returns whether all was read."""
-    start = failures = 0
-    while failures < SALVAGE_FAILURES:
-        try:
-            rest = f"FROM old.{table} WHERE {key} >= ?"
-            (found,) = db.execute(f"SELECT min({key}) {rest}", (start,)).fetchone()
-            if not isinstance(found, int):
-                break
-            start = max(start, found)
-            with db:
-                copy = f"INSERT OR IGNORE INTO main.{table} SELECT * {rest} AND {key} < ?"
-                db.execute(copy, (start, start + SALVAGE_RUN))
-        except (sqlite3.Error, OverflowError):
-            failures += 1
-        start += SALVAGE_RUN
-    return not failures
+def _parsed(text: bytes) -> LogEntry | None:
+    try:
+        return LogEntry.model_validate_json(text)
+    except ValueError:  # SQLite cannot see damage inside a row's text
+        return None

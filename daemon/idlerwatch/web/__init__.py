@@ -1,1 +1,1 @@
-"""The dashboard and the survey report."""
+"""The dashboard, on a read model that a daemon or the hub feeds."""

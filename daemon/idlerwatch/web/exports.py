@@ -1,62 +1,92 @@
-"""Downloads: the work list and the log as CSV, and labelled clips as training data."""
+"""Downloads: the work list and the log as tables, and labelled clips as training data."""
 
-import csv
-import io
 import itertools
 import time
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from idlerwatch.core.messages import Verdict, format_time
+from idlerwatch.core.messages import Verdict
+from idlerwatch.reports import views
+from idlerwatch.reports.spreadsheets import BOM, csv_text
+from idlerwatch.reports.work_list import Job
 from idlerwatch.storage.clips import Clip, Clips
 from idlerwatch.storage.history import LAST_NUMBER, History
+from idlerwatch.storage.history_records import LogEntry, LogFilter
 
-VERDICT_COLUMNS = (
-    *("conveyor", "idler", "condition", "held", "fault", "stage", "severity"),
+FIRST_COLUMNS = (
+    *("time", "conveyor", "idler", "condition", "held", "fault", "stage", "severity"),
     *("sensor", "source", "reason"),
 )
-PAGE, REST_S = 200, 0.04
-"""A long export works in short turns, since it shares one interpreter with the diagnosis."""
-BOM = "\ufeff"
-"""Without it, Excel misreads names that are not ASCII."""
+"""Scripts may count columns, so these keep their places and new ones go last."""
+LAST_COLUMNS = (
+    *("alarm", "asset", "roller", "position_m", "position_error_m", "microphone_m", "since"),
+    *("trend", "learning", "plc", "notice"),
+    *("speed_source", "speed_ratio", "belt_speed_m_s", "rpm", "full_name"),
+)
+ROWS_PER_TURN, REST_S = 200, 0.04
+"""A long export works in short turns, since it shares one interpreter with the alarms."""
 
 
-def csv_text(rows: Iterable[Sequence[Any]]) -> str:
-    """Rows in which a spreadsheet will take no cell for a formula."""
-    out = io.StringIO()
-    # Quoted, so that a spreadsheet that splits at semicolons finds no new cell inside a text.
-    csv.writer(out, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_as_text, row) for row in rows)
-    return out.getvalue()
+def _cells(verdict: Verdict) -> dict[str, Any]:
+    speed = verdict.speed
+    return dict(verdict) | {
+        "alarm": verdict.alarm,
+        "speed_source": speed and speed.source,
+        "speed_ratio": speed and speed.ratio,
+        "belt_speed_m_s": speed and speed.belt_speed_m_s,
+        "rpm": speed and speed.rpm,
+        # A spreadsheet that opens a CSV makes 5 of the name 005, and a date of 1-2, but not this.
+        "full_name": f"{verdict.conveyor} / {verdict.idler}",
+    }
 
 
-def _as_text(cell: Any) -> Any:
-    formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{cell}" if formula else cell
+def work_list_rows(jobs: Iterable[Job]) -> Iterator[list[Any]]:
+    """A header, then a row for each job. A held alarm's `condition` is `alarm`."""
+    columns = ["rank", *FIRST_COLUMNS, *LAST_COLUMNS, "held_because", "also_heard_by"]
+    yield columns
+    for rank, (verdict, also_heard_by) in enumerate(jobs, 1):
+        cells = _cells(verdict) | {
+            "rank": rank,
+            "condition": verdict.standing or verdict.condition,
+            "held_because": verdict.held and verdict.condition,
+            "also_heard_by": ", ".join(also_heard_by),
+        }
+        yield [cells[name] for name in columns]
 
 
-def _cells(verdict: Verdict) -> list[Any]:
-    return [format_time(verdict.time), *(getattr(verdict, name) for name in VERDICT_COLUMNS)]
+def csv_stream(rows: Iterator[list[Any]]) -> Iterator[str]:
+    yield BOM
+    while turn := list(itertools.islice(rows, ROWS_PER_TURN)):
+        yield csv_text(turn)
+        if len(turn) == ROWS_PER_TURN:
+            time.sleep(REST_S)
 
 
-def work_list_csv(verdicts: list[Verdict]) -> str:
-    rows = ([rank, *_cells(verdict)] for rank, verdict in enumerate(verdicts, 1))
-    return BOM + csv_text([["rank", "time", *VERDICT_COLUMNS], *rows])
-
-
-def log_csv(history: History, of: tuple[str, str] | None) -> Iterator[str]:
-    """The whole log, latest first, in constant memory."""
-    yield BOM + csv_text([["time", *VERDICT_COLUMNS, "previous", "kind", "note", "label", "id"]])
+def log_rows(history: History, wanted: LogFilter) -> Iterator[list[Any]]:
+    """A header, then every wanted entry, latest first, in constant memory."""
+    own = ("previous", "kind", "note", "label", "id")
+    columns = [*FIRST_COLUMNS, *own, *LAST_COLUMNS, "further_findings"]
+    yield columns
     before = LAST_NUMBER
-    while page := history.entries(of, before=before, limit=PAGE):
-        rows = []
-        for _, entry in page:
-            event, clip = entry.event, history.clips.get(entry.event.id)
-            label = clip and clip.label
-            rows.append([*_cells(event), event.previous, entry.kind, entry.note, label, event.id])
-        yield csv_text(rows)
-        before = page[-1][0]
-        time.sleep(REST_S)
+    while page := history.entries(wanted, before, ROWS_PER_TURN):
+        for row in page:
+            cells = _entry_cells(row.entry, history.clips.get(row.entry.event.id))
+            yield [cells[name] for name in columns]
+        before = page[-1].number
+
+
+def _entry_cells(entry: LogEntry, clip: Clip | None) -> dict[str, Any]:
+    further = (
+        f"{finding.condition}: {finding.fault} {views.place_words(finding)}".strip()
+        for finding in entry.event.findings[1:]
+    )
+    return _cells(entry.event) | {
+        "kind": entry.kind,
+        "note": entry.note,
+        "label": clip and clip.label,
+        "further_findings": "; ".join(further),
+    }
 
 
 def manifest(clips: Iterable[tuple[str, Clip]]) -> str:

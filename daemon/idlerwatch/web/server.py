@@ -1,7 +1,8 @@
-"""The daemon's web server: its settings, its socket and its thread."""
+"""The web server of a daemon or a hub: its settings, its socket and its thread."""
 
 import ipaddress
 import socket
+import ssl
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -31,6 +32,9 @@ class WebSettings(Strict):
     hosts: tuple[str, ...] = Field(
         default=(), description="Names for this server besides its address and host name."
     )
+    allow_plaintext: bool = Field(
+        default=False, description="Serve other machines without TLS, password and all."
+    )
 
     @model_validator(mode="after")
     def _safe(self) -> Self:
@@ -39,6 +43,12 @@ class WebSettings(Strict):
             raise ValueError(
                 "other machines could reach the dashboard and its clips; set password_file, "
                 "or listen on 127.0.0.1 with no hosts"
+            )
+        unencrypted = not self.certificate and not address.is_loopback
+        if self.enabled and unencrypted and not self.allow_plaintext:
+            raise ValueError(
+                "the dashboard's password and clips would cross the network unencrypted; set "
+                "certificate and key, or add allow_plaintext = true to [web] to accept that"
             )
         if self.key and not self.certificate:
             raise ValueError("a key needs its certificate")
@@ -55,6 +65,26 @@ class WebSettings(Strict):
             raise ValueError(
                 'listen must be an IP address and a port, such as "127.0.0.1:8080"'
             ) from None
+
+    def check(self) -> None:
+        """Raises UserError if the password or the certificate cannot be used. Opens no port."""
+        if self.enabled:
+            self.password()
+            self.tls()
+
+    def tls(self) -> ssl.SSLContext | None:
+        if not self.certificate:
+            return None
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        try:
+            # Without a password, OpenSSL would wait at the terminal for an encrypted key's.
+            context.load_cert_chain(self.certificate, self.key, password="\n")
+        except OSError as error:
+            raise UserError(
+                f"[web] certificate {self.certificate}: it or its key is missing, "
+                f"encrypted, mismatched or not PEM ({error.strerror})"
+            ) from None
+        return context
 
     def password(self) -> str | None:
         if not self.password_file:
@@ -98,13 +128,10 @@ class WebServer:
         import uvicorn
 
         from idlerwatch.web.guard import Guard
-        from idlerwatch.web.routes import Dashboard
+        from idlerwatch.web.routes import application
 
         config = uvicorn.Config(
-            Guard(Dashboard(*self._parts).app(), settings.password(), settings.hosts),
-            ssl_certfile=settings.certificate,
-            ssl_keyfile=settings.key,
-            ssl_keyfile_password="\n",  # without one, OpenSSL would wait at the terminal
+            Guard(application(*self._parts), settings.password(), settings.hosts),
             ws="none",
             lifespan="off",
             log_config=None,
@@ -115,13 +142,8 @@ class WebServer:
             limit_concurrency=MAX_CONNECTIONS,
             timeout_graceful_shutdown=1,
         )
-        try:
-            config.load()
-        except OSError as error:
-            raise UserError(
-                f"[web] certificate {settings.certificate}: it or its key is missing, "
-                f"encrypted, mismatched or not PEM ({error.strerror})"
-            ) from None
+        config.load()
+        config.ssl = settings.tls()
         listener = self._listen()
         server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run, args=([listener],), name="web", daemon=True)

@@ -1,29 +1,23 @@
-"""What the web pages need from the running daemon. Any thread may call these."""
+"""The read model: what the pages need from a running daemon or hub. Any thread may call these."""
 
 from typing import Protocol
 
 from idlerwatch.core.messages import Verdict
-from idlerwatch.diagnosis.evidence import Evidence
-from idlerwatch.dsp.types import Array
+from idlerwatch.storage.history import EvidenceSource
 
 
-class LiveSite(Protocol):
+class LiveSite(EvidenceSource, Protocol):
     @property
     def name(self) -> str: ...
 
     def verdicts(self) -> list[Verdict]:
         """Every idler's latest verdict, in the order of the configuration."""
 
-    def evidence(self, conveyor: str, idler: str) -> Evidence | None: ...
+    def roller_replaced(self, conveyor: str, idler: str, note: str = "") -> None:
+        """Reset the baseline and clear any alarm. The idler's next event says so, with the note.
 
-    def recent_sound(self, conveyor: str, idler: str) -> Array:
-        """The last few seconds as float32, or an empty array."""
-
-    def turn_hz(self, conveyor: str, idler: str) -> float | None:
-        """The configured turn rate."""
-
-    def roller_replaced(self, conveyor: str, idler: str) -> None:
-        """Reset the baseline and clear any standing alarm."""
+        Never called on a hub.
+        """
 
     def problems(self) -> list[str]:
         """What is wrong with the installation itself, one sentence each."""
@@ -31,9 +25,5 @@ class LiveSite(Protocol):
     def dashboard_of(self, conveyor: str, idler: str) -> str | None:
         """On a hub, the address of the PC that has this idler's sound, if it has told one."""
 
-    @property
-    def is_hub(self) -> bool:
-        """A hub has no sound, evidence or clips of its own, and cannot reset an idler."""
-
     def healthy(self) -> bool:
-        """Whether the diagnosis loop is making progress."""
+        """Whether the loop that renews the verdicts is making progress."""

@@ -1,40 +1,33 @@
-// Chooses the page, and keeps it honest: whatever is not being renewed is shown as unknown.
+// Chooses the page, and keeps it honest: once it is not being renewed, nothing on it looks healthy.
 
-import { $, el, explain, get, patch, repeat, show, when } from "./page.js";
-import { outdated } from "./verdict.js";
+import { $, ZONE, address, el, explain, get, guardDownloads, patch, repeat, show, when } from "./page.js";
 import { openOverview } from "./overview.js";
 import { openIdler } from "./idler.js";
 import { openLog } from "./log.js";
 
 const POLL_MS = 1000;
 const LOST_MS = 3000;
-const OUTDATED_MS = 8000; // an idler's verdict is renewed each second, with or without sound
 
+// A page gives the function that reads its state, and the one that draws it.
 function openEvents() {
   show("events");
-  openLog({});
-  return { path: "api/site", draw: (state) => ($("training").hidden = !state.clips) };
+  openLog();
+  return { read: () => get("api/status"), draw: (state) => ($("training").hidden = !state.clips) };
 }
 
 const name = location.pathname.split("/").pop();
 const page = ({ idler: openIdler, events: openEvents }[name] ?? openOverview)();
 document.querySelector(`nav a[href="${name || "./"}"]`)?.setAttribute("aria-current", "page");
+$("to-planner").href = address("planner", { zone: ZONE });
+guardDownloads();
 
-let state, failure;
+let state, failure, liveAt;
 let answered = -Infinity; // by this browser's steady clock: the two machines' dates may differ
-let liveAt;
-const renewals = new Map();
-
-function isRenewed({ conveyor, idler, time }) {
-  const key = JSON.stringify([conveyor, idler]);
-  if (renewals.get(key)?.time !== time) renewals.set(key, { time, at: answered });
-  return answered - renewals.get(key).at < OUTDATED_MS;
-}
 
 function draw() {
   const silent = performance.now() - answered > LOST_MS;
   const lost = silent || !state.healthy;
-  const cause = silent ? (failure ?? "The daemon does not answer.") : "The diagnosis has hung.";
+  const cause = silent ? (failure ?? explain()) : `The ${state.is_hub ? "hub" : "diagnosis"} has hung.`;
   if (!lost) liveAt = Date.now();
   document.body.classList.toggle("lost", lost);
   $("lost").hidden = !lost;
@@ -43,18 +36,22 @@ function draw() {
   $("link").textContent = lost ? "Not live" : `Live, ${when(liveAt)}`;
   if (!state) return;
 
-  const idlers = state.idlers.map((verdict) => (isRenewed(verdict) && !lost ? verdict : outdated(verdict)));
-  const alarms = idlers.filter((verdict) => verdict.standing === "alarm").length;
-  document.title = `${lost ? "NOT LIVE: " : alarms ? `(${alarms}) Alarm: ` : ""}${state.site} · idlerwatch`;
+  document.title = `${lost ? "NOT LIVE: " : state.alarms ? `(${state.alarms}) Alarm: ` : ""}${state.site} · idlerwatch`;
   $("site").textContent = state.site;
-  patch($("problems"), Object.entries(state.problems).map(([what, why]) =>
-    el("p", {}, `Cannot save ${what}: ${why}. Alarms are not affected.`)));
-  page.draw({ ...state, idlers, lost });
+  patch($("problems"), state.problems.map((problem) => el("p", {}, problem)));
+  if ($("label-filter")) $("label-filter").hidden = !state.clips;
+  page.draw({ ...state, lost });
 }
+
+// Leaving for a server that is down would swap this page, which recovers, for an error that does not.
+document.addEventListener("click", (event) => {
+  const link = event.target.closest("a:not([download])");
+  if (failure && link?.origin === location.origin) event.preventDefault();
+});
 
 repeat(POLL_MS, async () => {
   try {
-    state = await get(page.path, page.query);
+    state = await page.read();
     [answered, failure] = [performance.now(), null];
   } catch (error) {
     failure = explain(error);

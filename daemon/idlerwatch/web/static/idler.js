@@ -1,64 +1,75 @@
-// One idler: the verdict, its witnesses and the evidence.
+// One idler: the verdict, its detectors and the evidence.
 
-import { $, change, el, explain, get, patch, repeat, show, toast, when } from "./page.js";
+import { $, change, el, explain, get, oneAtATime, patch, repeat, show } from "./page.js";
 import { openLog } from "./log.js";
-import { spectrogramPlot, spectrumPlot, trendPlot } from "./plots.js";
-import { account, meter, status } from "./verdict.js";
+import { prefetchPlots, spectrogramPlot, spectrumPlot, trendPlot } from "./plots.js";
+import { account, facts, meter, notices, outdated, status } from "./verdict.js";
 
 const TREND_MS = 10_000;
+const GONE = "No idler of this name is being watched now. Any history that it left is below.";
 
 export function openIdler() {
   show("idler");
+  prefetchPlots();
   const query = new URLSearchParams(location.search);
   const of = { conveyor: query.get("conveyor") ?? "", idler: query.get("idler") ?? "" };
   $("name").textContent = `${of.conveyor} / ${of.idler}`;
   const spectrum = spectrumPlot($("spectrum"));
   const spectrogram = spectrogramPlot($("spectrogram"));
-  openTrend(of);
-
-  async function showKeptSpectrum(entry) {
-    try {
-      spectrum(await get("api/spectrum", { id: entry.id }));
-      $("spectrum-time").textContent = `At ${when(entry.time)}`;
-      $("to-live").hidden = false;
-      $("spectrum").scrollIntoView({ block: "center", behavior: "smooth" });
-    } catch (error) {
-      toast(explain(error));
-    }
-  }
-  const refreshLog = openLog(of, showKeptSpectrum);
-  $("to-live").onclick = () => ($("to-live").hidden = true);
-  $("record").onclick = () => change("api/record", of, "Recorded: see Events, below.").then(refreshLog);
-  $("replace").onclick = () => $("replacing").showModal();
-  $("replacing").onsubmit = ({ submitter, target }) => {
-    if (!submitter.value) return;
-    change("api/replaced", { ...of, note: $("note").value }, "The baseline is reset.").then(refreshLog);
-    target.reset();
-  };
+  openButtons(of, openLog(of));
+  let trendIsOpen = false;
 
   function draw(state) {
-    const [verdict] = state.idlers;
-    const live = !verdict.outdated;
-    patch($("verdict"), status(verdict), account(verdict), meter(verdict));
-    patch($("witnesses"), live && state.witnesses.map(witness));
-    $("record").hidden = !state.clips;
-    $("record").disabled = $("replace").disabled = !live;
-    const missing = !live ? "No live data" : verdict.sensor_words;
+    if (!trendIsOpen) openTrend(of, state.is_hub);
+    trendIsOpen = true;
+    const live = !state.lost;
+    const verdict = state.verdict && (live ? state.verdict : outdated(state.verdict));
+    const hasSound = verdict && !state.is_hub;
+    patch($("verdict"), verdict ? [status(verdict), account(verdict, notices(verdict)), meter(verdict)] : GONE);
+    patch($("facts"), verdict && facts(verdict));
+    patch($("detectors"), live && state.detectors?.map(detector));
+    $("live").hidden = $("replace").hidden = !hasSound;
+    $("record").hidden = !hasSound || !state.clips;
+    Object.assign($("at-its-pc"), { hidden: !state.at_its_pc, href: state.at_its_pc ?? "" });
+    if (!hasSound) return;
+
+    const heard = !["stopped", "unknown"].includes(verdict.condition);
+    $("replace").disabled = !live;
+    Object.assign($("record"), { disabled: !heard, title: heard ? "" : "A clip needs a running belt that is being heard" });
+    const missing = live ? verdict.sensor_words : "No live data";
     spectrogram(live && state.spectrogram, missing || "No sound yet");
-    if ($("to-live").hidden) {
-      const heard = live && !["stopped", "unknown"].includes(verdict.condition);
-      $("spectrum-time").textContent = "Live";
-      spectrum(heard && state.spectrum, missing || "It needs some seconds of a running belt");
-    }
+    spectrum(heard && state.spectrum, missing || "It needs some seconds of a running belt");
   }
-  return { path: "api/idler", query: of, draw };
+  return { read: () => get("api/idler", of), draw };
 }
 
-const witness = ({ witness, says, detail, accuses }) =>
-  el("div", { class: accuses ? "witness accuses" : "witness" },
-    el("span", { class: "muted" }, witness), el("b", {}, says), el("span", { class: "muted" }, detail));
+function openButtons(of, refreshLog) {
+  $("record").onclick = oneAtATime(() => change("api/record", of, "Recorded: see Events, below.").then(refreshLog));
+  $("replace").onclick = () => {
+    $("replacing-failed").hidden = true;
+    $("replacing").showModal();
+  };
+  $("cancel").onclick = () => $("replacing").close();
+  $("replacing").onsubmit = oneAtATime(async () => {
+    const failure = await change("api/replaced", { ...of, note: $("note").value }, "The baseline is reset.");
+    Object.assign($("replacing-failed"), { hidden: !failure, textContent: failure ?? "" });
+    if (failure) return; // the dialog stays open, with the note in it
+    $("note").value = "";
+    $("replacing").close();
+    refreshLog();
+  });
+}
 
-function openTrend(of) {
+const detector = ({ detector, opinion, detail, suspects }) =>
+  el("div", { class: suspects ? "detector suspects" : "detector" },
+    el("span", { class: "muted" }, detector), el("b", {}, opinion), el("span", { class: "muted" }, detail));
+
+// A hub keeps no steps short enough for the hour's view.
+function openTrend(of, isHub) {
+  if (isHub) {
+    $("span").firstElementChild.remove();
+    $("span").firstElementChild.ariaPressed = true;
+  }
   const plot = trendPlot($("trend"));
   const chosen = (id) => $(id).querySelector("[aria-pressed=true]").value;
 

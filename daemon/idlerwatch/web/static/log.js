@@ -1,11 +1,12 @@
-// The event log, with clips to play and label.
+// The event log, with spectra to look at and clips to play and label.
 
-import { $, address, change, el, explain, get, patch, repeat, show, when } from "./page.js";
-import { account, pageOf, status } from "./verdict.js";
+import { $, ZONE, address, change, el, explain, get, patch, repeat, show, when } from "./page.js";
+import { openFilters, spoken } from "./filters.js";
+import { spectrumPlot } from "./plots.js";
+import { account, facts, notices, pageOf, status } from "./verdict.js";
 
 const REFRESH_MS = 3000;
 const ACTIONS = { replaced: "Roller replaced", recorded: "Clip recorded" };
-const spoken = (label) => label.replaceAll("_", " ");
 
 let speakers;
 function player({ id, clip }) {
@@ -16,41 +17,63 @@ function player({ id, clip }) {
     speakers.createMediaElementSource(audio).connect(amplifier).connect(speakers.destination);
   };
   audio.addEventListener("play", amplify, { once: true });
-  audio.addEventListener("play", () => speakers.resume());
+  audio.addEventListener("play", () => {
+    speakers.resume();
+    for (const other of document.querySelectorAll("audio")) if (other !== audio) other.pause();
+  });
   return audio;
 }
 
+let keptPlot;
+async function showSpectrum({ id, conveyor, idler, time }) {
+  keptPlot ??= spectrumPlot($("kept-spectrum"));
+  $("kept-title").textContent = `${conveyor} / ${idler}: envelope spectrum at ${when(time)}`;
+  keptPlot(null, "Loading");
+  $("kept").showModal();
+  try {
+    await keptPlot(await get("api/spectrum", { id }));
+  } catch (error) {
+    keptPlot(null, explain(error));
+  }
+}
+
 // `of` names one idler, or none for the whole site. Returns the function that reads the log again.
-export function openLog(of, showSpectrum) {
+export function openLog(of = {}) {
   show("log");
-  $("events-csv").href = address("export/events.csv", of);
-  let position = {};
+  const filters = openFilters(of, refresh);
   let asked = 0;
+  let shownFor;
 
   async function refresh() {
     const turn = ++asked;
+    const { before, ...narrowed } = filters.current();
+    const query = { ...of, ...narrowed, zone: ZONE };
+    $("events-csv").href = address("export/events.csv", query);
     try {
-      const log = await get("api/log", { ...of, ...position, routine: $("routine").checked });
+      const log = await get("api/log", { routine: false, ...query, ...(before && { before }) });
       if (turn !== asked) return;
-      patch($("entries"), log.entries.length ? log.entries.map(row) : el("p", {}, "No events."));
-      Object.assign($("older"), { hidden: !log.older, onclick: () => go({ before: log.older }) });
-      $("latest").hidden = !position.before;
+      shownFor = location.search;
+      const none = Object.keys(narrowed).length ? "No event matches these filters." : "No events.";
+      patch($("entries"), log.entries.length ? log.entries.map(row) : el("p", {}, none));
+      Object.assign($("older"), { hidden: !log.older, onclick: () => turnTo({ ...narrowed, before: log.older }) });
+      Object.assign($("latest"), { hidden: !before, onclick: () => turnTo(narrowed) });
       if ($("labelled")) $("labelled").textContent = `Labelled clips: ${log.labelled}.`;
     } catch (error) {
-      if (!$("entries").querySelector(".row")) patch($("entries"), el("p", {}, explain(error)));
+      // Entries stay true through an outage, but not under other filters.
+      if (turn === asked && shownFor !== location.search) patch($("entries"), el("p", {}, explain(error)));
     }
   }
 
-  function go(to) {
-    position = to;
-    refresh();
+  function turnTo(values) {
+    filters.go(values);
+    $("log-section").scrollIntoView();
   }
 
   function row(entry) {
     const place = !of.idler && el("a", { href: pageOf(entry) }, `${entry.conveyor} / ${entry.idler}`);
     const story = entry.kind === "replaced"
       ? el("div", { class: "account" }, "The baseline was reset.", el("div", { class: "note" }, entry.note))
-      : account(entry, entry.has_evidence && evidence(entry));
+      : account(entry, el("div", { class: "muted" }, facts(entry)), notices(entry), evidence(entry));
     return el("div", { class: "row", "data-key": entry.id },
       el("div", {}, place, el("div", { class: "muted" }, when(entry.time))),
       entry.kind === "change" ? status(entry) : el("b", {}, ACTIONS[entry.kind]),
@@ -58,9 +81,10 @@ export function openLog(of, showSpectrum) {
   }
 
   const evidence = (entry) =>
-    el("div", { class: "bar clip" },
+    (entry.clip || entry.has_spectrum || entry.at_its_pc) && el("div", { class: "bar clip", "data-key": "evidence" },
       entry.clip && [el("span", { class: "muted" }, `${entry.clip.seconds} s clip`), player(entry)],
-      showSpectrum && el("button", { onclick: () => showSpectrum(entry) }, "Spectrum"),
+      entry.has_spectrum && el("button", { onclick: () => showSpectrum(entry) }, "Spectrum"),
+      entry.at_its_pc && el("a", { class: "muted", href: entry.at_its_pc }, "Evidence, on its own PC"),
       entry.clip && labelling(entry));
 
   function labelling({ id, clip, fault, standing }) {
@@ -71,6 +95,7 @@ export function openLog(of, showSpectrum) {
         el("b", {}, clip.label === "healthy" ? healthy : `Confirmed as ${spoken(clip.label)}`),
         el("button", { onclick: () => set(null, "The label is removed.") }, "Remove label"));
     }
+    if (!clip.can_be_labelled) return el("span", { class: "muted" }, "Not an example: nothing was being heard.");
     const saved = "The clip is labelled, and will be kept.";
     const menu = el("select", { "aria-label": "The fault found", required: "" },
       el("option", { value: "" }, "choose a fault"),
@@ -81,7 +106,6 @@ export function openLog(of, showSpectrum) {
       el("button", { onclick: () => set("healthy", saved) }, healthy));
   }
 
-  $("routine").onchange = $("latest").onclick = () => go({});
   repeat(REFRESH_MS, refresh);
   return refresh;
 }

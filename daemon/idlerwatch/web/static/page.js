@@ -1,6 +1,7 @@
-// Building pages and talking to the daemon. Text reaches the page only as text nodes.
+// Building pages and talking to the server. Text reaches the page only as text nodes.
 
 const TIMEOUT_MS = 3000;
+const PATIENT_MS = 30_000; // for what a person asks for, which may wait for the disk
 
 export const $ = (id) => document.getElementById(id);
 
@@ -14,7 +15,7 @@ export function el(tag, attributes, ...children) {
   return node;
 }
 
-const present = (children) => children.flat().filter((child) => child || child === 0);
+const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
 
 // Change only what differs, so that an update never interrupts a click, a menu or a playing clip.
 // Nodes are matched by `data-key`, or else by position.
@@ -23,16 +24,32 @@ export function patch(parent, ...children) {
   const byKey = new Map(old.map((node, index) => [node.dataset?.key ?? index, node]));
   const wanted = present(children).map((child, index) => {
     const fresh = child instanceof Node ? child : new Text(child);
-    const match = byKey.get(fresh.dataset?.key ?? index);
-    if (match?.isEqualNode(fresh)) return match;
-    if (!match?.cloneNode().isEqualNode(fresh.cloneNode())) return fresh;
+    const key = fresh.dataset?.key;
+    const match = byKey.get(key ?? index);
+    byKey.delete(key);
+    if (!match || match.isEqualNode(fresh)) return match ?? fresh;
+    if (key) copyAttributes(fresh, match);
+    else if (!match.cloneNode().isEqualNode(fresh.cloneNode())) return fresh;
     patch(match, ...fresh.childNodes);
     return match;
   });
-  for (const node of old) if (!wanted.includes(node)) node.remove();
-  wanted.forEach((node, index) => {
-    if (parent.childNodes[index] !== node) parent.insertBefore(node, parent.childNodes[index]);
-  });
+  const kept = new Set(wanted);
+  for (const node of old) if (!kept.has(node)) node.remove();
+  arrange(parent, wanted);
+}
+
+function copyAttributes(from, to) {
+  for (const name of to.getAttributeNames()) if (!from.hasAttribute(name)) to.removeAttribute(name);
+  for (const { name, value } of from.attributes) if (to.getAttribute(name) !== value) to.setAttribute(name, value);
+}
+
+// A node that is moved loses the keyboard's focus, so the others are moved around it.
+function arrange(parent, nodes) {
+  let next = parent.firstChild;
+  for (const node of nodes) {
+    if (node === next || node.contains(document.activeElement)) next = node.nextSibling;
+    else parent.insertBefore(node, next);
+  }
 }
 
 export function show(template) {
@@ -46,15 +63,14 @@ export class Refusal extends Error {}
 async function request(url, options) {
   // Against `location`, which unlike the page's own address never holds a password.
   const response = await fetch(new URL(url, location.origin + location.pathname), options);
-  if (!response.ok) throw new Refusal(await response.text(), { cause: response.status });
-  return response.json();
+  if (!response.ok) throw new Refusal(await response.text());
+  return response;
 }
 
-export const get = (path, query = {}) =>
-  request(address(path, query), { signal: AbortSignal.timeout(TIMEOUT_MS) });
+export const get = async (path, query = {}) =>
+  (await request(address(path, query), { signal: AbortSignal.timeout(TIMEOUT_MS) })).json();
 
-export const explain = (error) =>
-  error instanceof Refusal ? error.message : "The daemon does not answer.";
+export const explain = (error) => (error instanceof Refusal ? error.message : "idlerwatch does not answer.");
 
 let toastTimer;
 export function toast(text) {
@@ -63,13 +79,42 @@ export function toast(text) {
   toastTimer = setTimeout(() => ($("toast").hidden = true), 6000);
 }
 
+// Returns why the change failed, or nothing.
 export async function change(path, body, done) {
-  const headers = { "Content-Type": "application/json" };
+  const options = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
   try {
-    await request(path, { method: "POST", headers, body: JSON.stringify(body) });
+    await request(path, { ...options, signal: AbortSignal.timeout(PATIENT_MS) });
     toast(done);
   } catch (error) {
-    toast(`Not saved. ${explain(error)}`);
+    const failure = `Not saved. ${explain(error)}`;
+    toast(failure);
+    return failure;
+  }
+}
+
+// Wraps a handler so that a second click does nothing while the first is being served.
+export function oneAtATime(task) {
+  let busy = false;
+  return async (event) => {
+    event.preventDefault();
+    if (busy) return;
+    busy = true;
+    await task(event).finally(() => (busy = false));
+  };
+}
+
+// A download that fails must not replace the page, so each is first tried, and then left to the browser.
+export function guardDownloads() {
+  for (const link of document.querySelectorAll("a[download]")) {
+    link.onclick = oneAtATime(async () => {
+      try {
+        const trial = await request(link.getAttribute("href"), { signal: AbortSignal.timeout(PATIENT_MS) });
+        await trial.body.cancel();
+        el("a", { href: link.href, download: "" }).click();
+      } catch (error) {
+        toast(`Nothing was exported. ${explain(error)}`);
+      }
+    });
   }
 }
 
@@ -82,3 +127,6 @@ export async function repeat(period_ms, task) {
 
 const DATE = new Intl.DateTimeFormat([], { dateStyle: "medium", timeStyle: "medium", hourCycle: "h23" });
 export const when = (time) => DATE.format(new Date(time));
+export const ZONE = DATE.resolvedOptions().timeZone;
+
+export const plural = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;

@@ -1,17 +1,18 @@
-// The idler page's three plots, drawn in the browser by Bokeh.
+// The spectrum, spectrogram and trend, drawn in the browser by Bokeh.
 
-import { $, el } from "./page.js";
+import { el } from "./page.js";
 
 const style = getComputedStyle(document.documentElement);
 const colour = (name) => style.getPropertyValue(`--${name}`).trim();
 
-// Fetched at once, but run only when the verdict is on the screen, which it would hold up.
+const BOKEH = ["bokeh/bokeh.min.js", "bokeh/bokeh-api.min.js"];
+
+export const prefetchPlots = () => document.head.append(...BOKEH.map((href) => el("link", { rel: "prefetch", href })));
+
+// Run only once the page's text has been painted, which it would hold up.
 async function loadBokeh() {
-  const files = ["bokeh/bokeh.min.js", "bokeh/bokeh-api.min.js"];
-  document.head.append(...files.map((href) => el("link", { rel: "preload", as: "script", href })));
-  await new Promise((resolve) => new MutationObserver(resolve).observe($("verdict"), { childList: true }));
   await new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
-  for (const src of files) {
+  for (const src of BOKEH) {
     await new Promise((onload, onerror) => document.head.append(el("script", { src, onload, onerror })));
   }
 }
@@ -21,7 +22,8 @@ let loading;
 // The result takes data, or nothing and the words to show in its place.
 function plot(target, options, build) {
   target.dataset.empty = "Loading";
-  const ready = (loading ??= loadBokeh()).then(async () => {
+  let ready;
+  const prepare = () => (loading ??= loadBokeh()).then(() => {
     const figure = Bokeh.Plotting.figure({
       sizing_mode: "stretch_both", tools: [], toolbar_location: null, x_range: [0, 1], y_range: [0, 1],
       background_fill_color: "#fff", border_fill_color: null, outline_line_color: colour("rule"),
@@ -46,7 +48,9 @@ function plot(target, options, build) {
   return async (data, instead) => {
     const call = ++calls;
     if (!data) return (target.dataset.empty = instead);
-    await (await ready)(data);
+    const draw = await (ready ??= prepare());
+    if (call !== calls) return;
+    await draw(data);
     if (call === calls) delete target.dataset.empty;
   };
 }
@@ -79,12 +83,12 @@ export const spectrumPlot = (target) =>
       figure.x_range.end = 10 * Math.ceil((start_hz + step_hz * amplitudes.length) / 10);
       curve.data = { x: amplitudes.map((_, index) => start_hz + index * step_hz), y: amplitudes };
       let named = 0;
-      marks.data = transposed(marks, lines.map(({ frequency_hz, label, accused }) => ({
+      marks.data = transposed(marks, lines.map(({ frequency_hz, label, suspected }) => ({
         x: frequency_hz,
         y: figure.y_range.end * (0.99 - 0.068 * (label ? named++ : 0)),
         text: label,
-        color: colour(accused ? "alarm" : "muted"),
-        line_width: accused ? 1.5 : 1,
+        color: colour(suspected ? "alarm" : "muted"),
+        line_width: suspected ? 1.5 : 1,
       })));
     };
   });
@@ -124,21 +128,27 @@ const local = (time_s) => 1000 * time_s - 60_000 * new Date(1000 * time_s).getTi
 export const trendPlot = (target) =>
   plot(target, { x_axis_type: "datetime" }, (figure) => {
     const curve = columns("x", "y", "peak");
-    const strip = columns("left", "right", "bottom", "color");
+    const strip = columns("left", "right", "bottom", "top", "color");
     figure.xaxes[0].formatter.setv({ minsec: "%H:%M:%S", minutes: "%H:%M", hours: "%H:%M", days: "%d %b", months: "%b %Y", context: null });
     figure.line({ x: { field: "x" }, y: { field: "peak" }, line_color: colour("normal"), source: curve });
     const line = figure.line({ ...fields("x", "y"), line_color: colour("ink"), line_width: 1.5, source: curve });
     figure.scatter({ ...fields("x", "y"), size: 1.5, color: colour("ink"), source: curve }); // lone steps
-    const band = figure.quad({ ...fields("left", "right", "bottom", "color"), top: 0, source: strip });
+    figure.quad({ ...fields("left", "right", "bottom", "top", "color"), source: strip });
+    const replaced = columns("x", "y", "text");
+    figure.vspan({ field: "x" }, { line_color: colour("replaced"), line_width: 2, line_dash: "dashed", source: replaced });
+    figure.text({
+      ...fields("x", "y", "text"), source: replaced, color: colour("replaced"),
+      x_offset: -4, text_align: "right", text_baseline: "top", text_font_size: "11px",
+    });
     hover(figure, line, [["Time", "@x{%d %b %Y %H:%M}"], ["Mean", "@y{0.[00]}"]], { "@x": "datetime" });
 
-    return ({ steps, end_s, span_s, step_s, measure }) => {
+    return ({ steps, replaced_s, end_s, span_s, step_s, measure }) => {
       const top = Math.max(MEASURES[measure].least, ...steps.map((step) => step[measure]));
-      const start_s = Math.min(steps[0].start_s, end_s - span_s / 12); // a young history fills the plot
+      const start_s = Math.min(steps[0].start_s, ...replaced_s, end_s - span_s / 12); // a young history fills the plot
       figure.x_range.setv({ start: local(start_s), end: local(end_s) });
       figure.y_range.setv({ start: -0.16 * top, end: 1.04 * top });
       figure.yaxes[0].setv({ axis_label: MEASURES[measure].label, bounds: [0, top] });
-      band.glyph.top = -0.025 * top;
+      replaced.data = transposed(replaced, replaced_s.map((time_s) => ({ x: local(time_s), y: top, text: "replaced" })));
       curve.data = transposed(curve, steps.flatMap((step, index) => {
         const x = local(Math.min(step.start_s + step_s / 2, end_s));
         const point = { x, y: step[measure], peak: step[`${measure}_peak`] };
@@ -150,6 +160,7 @@ export const trendPlot = (target) =>
         return {
           left: local(step.start_s),
           right: local(step.start_s + step_s),
+          top: -0.025 * top,
           bottom: -(0.025 + STRIP[condition]) * top,
           color: colour(condition === "stopped" ? "normal" : condition),
         };

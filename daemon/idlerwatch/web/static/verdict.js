@@ -1,6 +1,6 @@
 // How a verdict looks, wherever it appears.
 
-import { address, el } from "./page.js";
+import { address, el, when } from "./page.js";
 
 export const NAMES = { alarm: "Alarm", watch: "Watch", unknown: "Unknown", stopped: "Stopped", ok: "OK" };
 
@@ -8,14 +8,14 @@ export const shown = (verdict) => verdict.standing ?? verdict.condition;
 export const pageOf = ({ conveyor, idler }) => address("idler", { conveyor, idler });
 export const symbol = (condition) => el("i", { class: `symbol ${condition}` });
 
-// What may still be said of an idler whose verdict is no longer renewed.
+// What may still be said of an idler while the page is not being renewed.
 export const outdated = (verdict) => ({
   ...verdict,
   condition: "unknown",
   held: verdict.standing,
   sensor_words: "",
+  speed_words: "",
   reason: "No live verdict.",
-  outdated: true,
 });
 
 // A held alarm keeps its shape, and wears that of `stopped` or `unknown` as a badge.
@@ -28,19 +28,44 @@ export const meter = ({ standing, severity }) =>
   el("span", { class: "meter", title: "Severity, from 0 to 100" },
     standing && [el("i", { style: `--fill: ${severity}%` }), severity]);
 
-export function tags(verdict) {
-  const why = verdict.condition === "stopped" ? "the belt is stopped" : "not heard";
-  return [
-    verdict.held && ["tag", `Held: ${why}`],
-    verdict.sensor_words && ["tag sensor", verdict.sensor_words],
-    verdict.source && ["tag", `Louder at ${verdict.source}`],
-  ].filter(Boolean);
-}
+export const tag = (text, kind = "") => text && el("span", { class: `tag ${kind}` }, text);
+
+export const heldWords = ({ held, condition }) =>
+  held && `Held: ${condition === "stopped" ? "the belt is stopped" : "not heard"}`;
+
+const headline = (finding, { lead, tags }) =>
+  el("div", { class: "bar headline" },
+    lead,
+    finding.finding && el("b", {}, finding.finding),
+    finding.place && el("span", { class: "place" }, finding.place),
+    tag(finding.trend),
+    tag(finding.source && `Louder at ${finding.source}`),
+    tags);
+
+const details = (...parts) => el("div", { class: "muted" }, parts.filter(Boolean).join(" "));
+const sinceWords = ({ since }) => since && `First seen ${when(since)}.`;
+
+const further = (finding) =>
+  el("div", { class: "further" }, headline(finding, { lead: symbol(finding.condition) }),
+    details(finding.reason, sinceWords(finding)));
 
 export const account = (verdict, ...more) =>
   el("div", { class: "account" },
-    el("div", { class: "bar headline" },
-      verdict.finding && el("b", {}, verdict.finding),
-      tags(verdict).map(([kind, text]) => el("span", { class: kind }, text))),
-    el("div", { class: "muted" }, verdict.reason),
-    ...more);
+    headline(verdict, {
+      tags: [tag(heldWords(verdict)), tag(verdict.sensor_words, "sensor"), tag(verdict.resumed && "Heard again, not new")],
+    }),
+    details(verdict.reason, sinceWords(verdict), verdict.also?.length && `Also heard by ${verdict.also.join(", ")}.`),
+    verdict.further.map(further),
+    more);
+
+// The state of the installation around one verdict, in a line.
+export const facts = (verdict) =>
+  [
+    verdict.asset && `Asset ${verdict.asset}.`,
+    verdict.microphone_m !== null && `Microphone at ${verdict.microphone_m} m.`,
+    verdict.speed_words && `Speed ${verdict.speed_words}.`,
+    verdict.learning && "Still learning its normal sound.",
+  ].filter(Boolean).join(" ");
+
+export const notices = (verdict) =>
+  [verdict.plc_words && `${verdict.plc_words}.`, verdict.notice].filter(Boolean).map((text) => el("p", { class: "notice" }, text));

@@ -1,0 +1,237 @@
+"""What the live pages read, and the three things that a person can change from them."""
+
+import base64
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import urlencode
+
+from starlette.exceptions import HTTPException
+
+from idlerwatch import RATE_HZ
+from idlerwatch.core.messages import Verdict
+from idlerwatch.diagnosis.faults import STAGES
+from idlerwatch.reports import views
+from idlerwatch.reports.work_list import UNNAMED
+from idlerwatch.storage.clips import Clip
+from idlerwatch.storage.history import History
+from idlerwatch.storage.history_records import NOT_JUDGED, LogFilter, Spectrum, findings_of
+from idlerwatch.storage.history_tables import ROLL_UPS, LogRow
+from idlerwatch.web import queries
+from idlerwatch.web.overview import overview
+from idlerwatch.web.site import LiveSite
+
+LOG_PAGE = 25
+LIVE_S = 4
+"""The length of the live spectrogram."""
+OUTDATED_S = 8
+"""A daemon renews each verdict every second, with or without sound."""
+FAULTS = [fault for fault in STAGES if fault]
+HUNG = "The diagnosis has stopped making progress."
+NOT_AN_EXAMPLE = "The belt is stopped or the microphone is not heard"
+
+
+class Dashboard:
+    def __init__(self, site: LiveSite, history: History) -> None:
+        self.site, self.history = site, history
+
+    def status(self, query: queries.NoQuery) -> dict[str, Any]:
+        return self._status(self.verdicts())
+
+    def overview(self, query: queries.OverviewQuery) -> dict[str, Any]:
+        verdicts = self.verdicts()
+        return self._status(verdicts) | overview(verdicts, query.layout, query.rows)
+
+    def idler(self, query: queries.IdlerQuery) -> dict[str, Any]:
+        """`verdict` is null for an idler that has left the configuration."""
+        verdicts = self.verdicts()
+        answer = self._status(verdicts) | {"verdict": None}
+        if not (verdict := _find(verdicts, query)):
+            return answer
+        answer["verdict"] = views.summary(verdict)
+        answer["detectors"] = [note._asdict() for note in views.detector_notes(verdict)]
+        if self.site.is_hub:
+            return answer | {"at_its_pc": self._at_its_pc(verdict)}
+        # What is left of the last sound heard must not pass for live.
+        if not answer["healthy"] or verdict.sensor == "no_audio":
+            return answer
+        if evidence := self.site.evidence(query.conveyor, query.idler):
+            answer["spectrum"] = _marked(Spectrum.of(evidence), verdict)
+        if len(sound := self.site.recent_sound(query.conveyor, query.idler)[-LIVE_S * RATE_HZ :]):
+            levels = views.spectrogram(sound)
+            if not self.history.keeps_clips:
+                levels = views.without_speech(levels)
+            answer["spectrogram"] = {
+                "shape": levels.shape,
+                "levels": base64.b64encode(levels.tobytes()).decode(),
+                "seconds": len(sound) / RATE_HZ,
+                "top_khz": views.SPECTROGRAM_TOP_KHZ,
+            }
+        return answer
+
+    def trend(self, query: queries.TrendQuery) -> dict[str, Any]:
+        end_s, roll_up = datetime.now(UTC).timestamp(), ROLL_UPS[query.span]
+        start = datetime.fromtimestamp(end_s - roll_up.span_s, UTC)
+        replacements = LogFilter(query.conveyor, query.idler, start, kind="replaced")
+        return {
+            "steps": self.history.trend(query.conveyor, query.idler, query.span, end_s),
+            "replaced_s": [
+                r.entry.event.time.timestamp() for r in self.history.entries(replacements)
+            ],
+            "end_s": end_s,
+            **roll_up._asdict(),
+        }
+
+    def log(self, query: queries.LogQuery) -> dict[str, Any]:
+        page = self.history.entries(self.log_filter(query), query.before, LOG_PAGE + 1)
+        return {
+            "entries": [self._entry(row) for row in page[:LOG_PAGE]],
+            "older": page[LOG_PAGE - 1].number if len(page) > LOG_PAGE else None,
+            "labelled": len(self.labelled_clips()),
+        }
+
+    def choices(self, query: queries.NoQuery) -> dict[str, Any]:
+        """What the log can be filtered by."""
+        labels = {"healthy", *FAULTS, *(clip.label or "" for clip in self.labelled_clips())}
+        return {"idlers": self.history.idlers(), "labels": sorted(labels)}
+
+    def spectrum(self, query: queries.EntryQuery) -> dict[str, Any]:
+        if not (kept := self.history.spectrum(query.id)):
+            raise HTTPException(404, "No spectrum was kept for this event.")
+        spectrum, entry = kept
+        return _marked(spectrum, entry.event)
+
+    def replaced(self, query: queries.IdlerAction) -> dict[str, Any]:
+        self._verdict_to_act_on(query)
+        self.site.roller_replaced(query.conveyor, query.idler, query.note)
+        return {}
+
+    def record(self, query: queries.IdlerAction) -> dict[str, Any]:
+        verdict = self._verdict_to_act_on(query)
+        self.require_clips()
+        if verdict.condition in NOT_JUDGED:
+            raise HTTPException(409, f"{NOT_AN_EXAMPLE}, so there is nothing to record.")
+        return {"id": self.history.record_clip(verdict, query.note)}
+
+    def label(self, query: queries.LabelAction) -> dict[str, Any]:
+        clip = self.clip(query.id)
+        if query.label is not None:
+            if not clip.can_be_labelled:
+                raise HTTPException(409, f"{NOT_AN_EXAMPLE} in this clip, so it takes no label.")
+            if query.label not in (allowed := ["healthy", *_faults(clip)]):
+                raise HTTPException(400, f"The label must be one of: {', '.join(allowed)}.")
+        self.history.clips.label(query.id, query.label)
+        return {"label": query.label}
+
+    def verdicts(self) -> list[Verdict]:
+        """The latest verdicts. One that a daemon has stopped renewing counts as unheard."""
+        verdicts, now = self.site.verdicts(), datetime.now(UTC)
+        if self.site.is_hub:  # it knows each PC's heartbeat, and has done this itself
+            return verdicts
+        return [
+            verdict.unheard(now, "No live verdict.")
+            if abs(now - verdict.time).total_seconds() > OUTDATED_S
+            else verdict
+            for verdict in verdicts
+        ]
+
+    def log_filter(self, query: queries.LogQuery) -> LogFilter:
+        ids, period = None, query.period()
+        if query.label:
+            ids = [c.entry.event.id for c in self.history.clips.all() if _has(c, query.label)]
+        return LogFilter(
+            query.conveyor,
+            query.idler,
+            datetime.fromtimestamp(period.start_s, UTC) if query.first_day else None,
+            datetime.fromtimestamp(period.end_s, UTC) if query.last_day else None,
+            condition=None if query.condition == "replaced" else query.condition,
+            kind="replaced" if query.condition == "replaced" else None,
+            ids=ids,
+            routine=query.routine or query.condition == "stopped",
+        )
+
+    def clip(self, event_id: str) -> Clip:
+        self.require_clips()
+        clip = self.history.clips.get(event_id)
+        if not clip or not self.history.clips.path(clip).exists():
+            raise HTTPException(404, "This clip is no longer kept.")
+        return clip
+
+    def labelled_clips(self) -> list[Clip]:
+        """Those that training can use."""
+        return [clip for clip in self.history.clips.all() if clip.label and clip.can_be_labelled]
+
+    def require_clips(self) -> None:
+        if self.site.is_hub:
+            raise HTTPException(403, "Clips stay on each PC. Open that PC's dashboard.")
+        if not self.history.keeps_clips:
+            raise HTTPException(403, "Clips are turned off by [history] clips.")
+
+    def require_progress(self) -> None:
+        if not self.site.healthy():
+            raise HTTPException(503, HUNG)
+
+    def _status(self, verdicts: list[Verdict]) -> dict[str, Any]:
+        return {
+            "site": self.site.name,
+            "healthy": self.site.healthy(),
+            "is_hub": self.site.is_hub,
+            "clips": self.history.keeps_clips,
+            "problems": list(dict.fromkeys([*self.site.problems(), *self.history.troubles()])),
+            "alarms": sum(v.condition == "alarm" or v.held == "alarm" for v in verdicts),
+        }
+
+    def _entry(self, row: LogRow) -> dict[str, Any]:
+        entry = row.entry
+        clip = self.history.clips.get(entry.event.id) if self.history.keeps_clips else None
+        has_evidence_there = self.site.is_hub and entry.deserves_spectrum
+        return {
+            **views.summary(entry.event),
+            "kind": entry.kind,
+            "note": entry.note,
+            "resumed": entry.resumed,
+            "has_spectrum": row.has_spectrum,
+            "at_its_pc": self._at_its_pc(entry.event) if has_evidence_there else None,
+            "clip": clip and _clip_summary(clip),
+        }
+
+    def _at_its_pc(self, verdict: Verdict) -> str | None:
+        """The address of this idler's page on the PC that hears it."""
+        base = self.site.dashboard_of(verdict.conveyor, verdict.idler)
+        if not base or not base.startswith(("http://", "https://")):  # it came over the network
+            return None
+        names = {"conveyor": verdict.conveyor, "idler": verdict.idler}
+        return f"{base.rstrip('/')}/idler?{urlencode(names)}"
+
+    def _verdict_to_act_on(self, query: queries.IdlerQuery) -> Verdict:
+        if self.site.is_hub:
+            raise HTTPException(403, "Do this on the dashboard of the idler's own PC.")
+        self.require_progress()
+        if not (verdict := _find(self.verdicts(), query)):
+            raise HTTPException(404, "This idler is not in the configuration.")
+        return verdict
+
+
+def _find(verdicts: list[Verdict], query: queries.IdlerQuery) -> Verdict | None:
+    return next(
+        (v for v in verdicts if v.idler == query.idler and v.conveyor == query.conveyor), None
+    )
+
+
+def _has(clip: Clip, label: str) -> bool:
+    return label in (clip.label, "labelled" if clip.label else "unlabelled")
+
+
+def _marked(spectrum: Spectrum, verdict: Verdict) -> dict[str, Any]:
+    marks = [mark._asdict() for mark in views.fault_marks(spectrum, verdict)]
+    return {**spectrum.model_dump(), "marks": marks}
+
+
+def _clip_summary(clip: Clip) -> dict[str, Any]:
+    shown = clip.model_dump(include={"label", "gain", "seconds"})
+    return shown | {"faults": _faults(clip), "can_be_labelled": clip.can_be_labelled}
+
+
+def _faults(clip: Clip) -> list[str]:
+    """What a clip can be confirmed as: the usual faults, and a site's own if it was named."""
+    named = (finding.fault for finding in findings_of(clip.entry.event))
+    return [*dict.fromkeys(f for f in named if f not in (*UNNAMED, *FAULTS)), *FAULTS]
