@@ -113,7 +113,7 @@ class Outputs:
         if "plc" in running and "mqtt" in running and running["mqtt"].connected:
             found += running["plc"].problems()  # a broker that is down needs saying only once
         if "history" in running:
-            found += getattr(running["history"], "troubles", list)()
+            found += running["history"].troubles()
         return found + self._plc_problems()
 
     def status(self) -> dict[str, Any]:
