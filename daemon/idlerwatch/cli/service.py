@@ -75,6 +75,7 @@ def check(
     from idlerwatch.service.link_checks import check_links
 
     site, _ = load_site(config)
+    site.web.check()
     print(f"{config} is valid: {len(site.idlers())} idler(s) on {len(site.conveyor)} conveyor(s)")
     if offline:
         return
