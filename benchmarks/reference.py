@@ -18,7 +18,7 @@ from idlerwatch.diagnosis.faults import CONDITIONS
 from idlerwatch.dsp.spectrogram import BIN_HZ, FRAME, PAPER_HOP
 from idlerwatch.dsp.weighting import weighting_gain
 from idlerwatch_training.export import export
-from idlerwatch_training.networks import Model
+from idlerwatch_training.model import Model
 from idlerwatch_training.presets import PAPER
 
 

@@ -5,14 +5,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from idlerwatch import RATE_HZ
-from idlerwatch.diagnosis.geometry import PAPER_IDLER
+from idlerwatch.diagnosis.classifier_inputs import InputMaker
+from idlerwatch.diagnosis.geometry import PAPER_IDLER, Geometry
 from idlerwatch.dsp.bands import split_bands
-from idlerwatch.dsp.features import LAG_EDGES_TURNS, ORDER_EDGES, FrontEnd, features
+from idlerwatch.dsp.features import FrontEnd
+from idlerwatch.dsp.features_lines import STEP
+from idlerwatch.dsp.features_rhythm import COMBS, LOWEST_ORDER, ORDER_BIN_STEPS, comb_depths
 from idlerwatch.dsp.spectrogram import BIN_HZ, PAPER_HOP, weighted_stft
 from idlerwatch.dsp.weighting import weighting_gain
 from idlerwatch.simulation.dataset import recording
 
-COMPACT = FrontEnd("A", 1024, compact=True, uses_speed=True)
+COMPACT = FrontEnd("A", 4096, compact=True, uses_speed=True)
 WINDOW = next(recording("A22", PAPER_IDLER, site=1, seconds=1))
 
 # IEC 61672-1, table 3: the third-octave band's number, then A and C in dB.
@@ -33,8 +36,12 @@ IEC_TABLE = [
 ]
 
 
-def heard(window, turn_hz=6.0, front_end=COMPACT):
-    return features(front_end, window, split_bands(window), turn_hz)
+def heard(windows, geometry=PAPER_IDLER, front_end=COMPACT, speed_ratio=1):
+    windows = np.atleast_2d(windows)
+    rows = np.zeros(len(windows), int)
+    return InputMaker(front_end, [geometry]).inputs(
+        rows, windows, split_bands(windows), speed_ratio
+    )
 
 
 @pytest.mark.parametrize(("band", "a_db", "c_db"), IEC_TABLE)
@@ -61,26 +68,42 @@ def test_features_ignore_loudness(gain_db):
 
 
 @settings(derandomize=True, deadline=None, max_examples=30)
-@given(rpm=st.integers(30, 30_000), level=st.sampled_from([0, 1e-12, 1, 1e4]), flat=st.booleans())
+@given(rpm=st.integers(0, 30_000), level=st.sampled_from([0, 1e-12, 1, 1e4]), flat=st.booleans())
 def test_features_are_finite_float32_at_any_speed_and_level(rpm, level, flat):
     window = np.float32(level) * (np.ones_like(WINDOW) if flat else WINDOW)
-    for value in heard(window, rpm / 60).values():
+    for value in heard(window, speed_ratio=rpm / 343).values():
         assert value.dtype == np.float32
         assert np.isfinite(value).all()
 
 
+def swelling(rate_hz, depth, seconds=4):
+    """Noise with four harmonics in its envelope, whose squares sum to that of `depth`."""
+    phase, lines = 2 * np.pi * rate_hz * np.arange(seconds * RATE_HZ) / RATE_HZ, np.arange(1, 5)
+    swell = 1 + depth * np.array([0.7, 0.5, 0.4, 0.32]) @ np.cos(np.outer(lines, phase))
+    noise = np.random.default_rng(0).normal(size=len(swell))
+    return (noise * swell).astype(np.float32).reshape(seconds, -1)
+
+
 @pytest.mark.parametrize("turn_hz", [4.0, 9.0, 25.0])
 def test_a_rhythm_shows_at_its_order_whatever_the_speed(turn_hz):
-    order, rng = 3.3, np.random.default_rng(0)
-    swell = 1 + np.cos(2 * np.pi * order * turn_hz * np.arange(RATE_HZ) / RATE_HZ)
-    rhythm = heard((rng.normal(size=RATE_HZ) * swell).astype(np.float32), turn_hz)["rhythm"]
-    by_order, by_lag = np.split(rhythm.mean(axis=0), 2)
-    assert ORDER_EDGES[by_order.argmax()] == pytest.approx(order, rel=0.05)
-    assert by_lag[np.searchsorted(LAG_EDGES_TURNS, 1 / order) - 1] > 1
-    assert by_lag[np.searchsorted(LAG_EDGES_TURNS, 0.5 / order) - 1] < -1
+    orders = heard(swelling(3.3 * turn_hz, 0.3), Geometry(rpm=60 * turn_hz))["orders"][-1]
+    order = LOWEST_ORDER * np.exp(STEP * ORDER_BIN_STEPS * (orders.argmax() + 0.5))
+    assert order == pytest.approx(3.3, rel=0.03)
 
 
-def test_a_model_trained_without_speeds_is_not_given_one():
-    blind = FrontEnd("A", 1024, compact=True, uses_speed=False)
-    assert np.array_equal(heard(WINDOW, 7.0, blind)["rhythm"], heard(WINDOW, None)["rhythm"])
-    assert not heard(WINDOW, 7.0, blind)["speed_known"]
+@pytest.mark.parametrize("rpm", [200, 1500])
+@pytest.mark.parametrize("error", [0.94, 1.06])
+@pytest.mark.parametrize("depth", [0.15, 0.5])
+def test_a_parts_comb_measures_its_modulation_depth_from_the_first_second(rpm, error, depth):
+    geometry = Geometry(bearing="6205", rpm=rpm)
+    sound = swelling(error * geometry.fault_rates_hz()["inner_race"], depth)
+    depths = comb_depths(heard(sound, geometry)["combs"])
+    assert depths[:, COMBS.index("inner_race")] == pytest.approx([depth] * 4, rel=0.25)
+    assert depths[-1, COMBS.index("outer_race")] < 0.06
+
+
+def test_a_model_trained_without_speeds_hears_rhythm_in_hertz():
+    blind = FrontEnd("A", 4096, compact=True, uses_speed=False)
+    with_speed, without = (heard(WINDOW, g, blind)["orders"] for g in (PAPER_IDLER, Geometry()))
+    assert without.any() and np.array_equal(with_speed, without)
+    assert not heard(WINDOW, Geometry())["orders"].any()

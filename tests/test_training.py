@@ -4,11 +4,13 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from benchmarks.reference import Literal
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from typer.testing import CliRunner
 
 from idlerwatch.audio.encode import write_sound
@@ -16,14 +18,16 @@ from idlerwatch.cli import app
 from idlerwatch.core.errors import UserError
 from idlerwatch.core.files import replacing
 from idlerwatch.diagnosis.classifier import STARTER, Classifier
+from idlerwatch.diagnosis.classifier_inputs import InputMaker
 from idlerwatch.diagnosis.geometry import PAPER_IDLER
 from idlerwatch.dsp.bands import split_bands
-from idlerwatch.dsp.features import features
 from idlerwatch.simulation.dataset import recording
-from idlerwatch_training import fitting
+from idlerwatch_training import fitting, starter
 from idlerwatch_training.calibration import best_belief
 from idlerwatch_training.export import export, load_weights
-from idlerwatch_training.networks import Model, Shape
+from idlerwatch_training.linear_expert import SHRINKAGE, discriminant
+from idlerwatch_training.model import Model
+from idlerwatch_training.networks import Shape
 from idlerwatch_training.presets import DEFAULT, PAPER, paper_loss
 
 GEOMETRY = ("--bearing", "6204", "--belt-speed", "1.6", "--roller-diameter", "89")
@@ -47,10 +51,11 @@ def lay_out(folder, sites, seconds, codes=CODES):
     return folder
 
 
-def batch_of(front_end):
-    window = next(recording("A22", PAPER_IDLER, 0, 1))
-    inputs = features(front_end, window, split_bands(window), 6.0)
-    return inputs, {name: torch.tensor(value[None]) for name, value in inputs.items()}
+def batch_of(front_end, seconds=1):
+    windows = np.stack(list(recording("A32", PAPER_IDLER, 0, seconds)))
+    maker = InputMaker(front_end, [PAPER_IDLER])
+    inputs = maker.inputs(np.zeros(seconds, int), windows, split_bands(windows))
+    return inputs, {name: torch.tensor(value) for name, value in inputs.items()}
 
 
 @pytest.fixture(scope="module")
@@ -65,6 +70,13 @@ def unseen(tmp_path_factory):
 
 def scores(model, data):
     return json.loads(idlerwatch("evaluate", model, data, "--json", *GEOMETRY).stdout)
+
+
+def named(model, data, label):
+    """How many windows of a label got it, and were trusted."""
+    summary = scores(model, data)
+    index = summary["labels"].index(label)
+    return summary["trusted_confusion"][index][index]
 
 
 @pytest.mark.parametrize("shape", [Shape(), Shape(heads=4, iterations=2)])
@@ -105,14 +117,15 @@ def test_torch_and_onnx_runtime_agree_and_the_weights_come_back(tmp_path, front_
         if value.is_floating_point():
             value += 0.02 * torch.rand_like(value)
     export(model, labels, tmp_path / "model.onnx", "nothing")
-    classifier, (inputs, batch) = Classifier(tmp_path / "model.onnx"), batch_of(front_end)
-    outputs = classifier.run(inputs, "probabilities", "strangeness", "attention")
+    classifier, (inputs, batch) = Classifier(tmp_path / "model.onnx"), batch_of(front_end, 3)
+    outputs = classifier.run(inputs, "probabilities", "support", "attention")
     with torch.no_grad():
         for theirs, ours in zip(outputs, model(batch), strict=True):
-            np.testing.assert_allclose(theirs, ours[0], rtol=1e-3, atol=1e-5)
+            np.testing.assert_allclose(theirs, ours, rtol=1e-3, atol=1e-5)
         again = Model(front_end, shape, 3).eval()
         load_weights(again, labels[::-1], classifier)
-        torch.testing.assert_close(again.network(batch)[0].flip(-1), model.network(batch)[0])
+        deep, deep_again = (each.network(batch).logits[:, 0] for each in (model, again))
+        torch.testing.assert_close(deep_again.flip(-1), deep)
     assert sys.prefix.encode() not in (tmp_path / "model.onnx").read_bytes()
 
 
@@ -178,8 +191,12 @@ def test_a_model_from_healthy_sound_names_faults_and_keeps_them_when_tuned(unsee
     healthy = lay_out(tmp_path / "site", range(20, 28), 2, {"healthy": "A0"})
     site, tuned = tmp_path / "site.onnx", tmp_path / "tuned.onnx"
     idlerwatch("train", "--healthy", healthy, *GEOMETRY, "--out", site, "--epochs", 6)
-    assert scores(site, unseen)["classes"]["outer_race"]["recall"] > 0.7
-    assert scores(site, unseen)["trusted_share"] > 0.9
+    assert named(site, unseen, "outer_race") >= named("starter", unseen, "outer_race") >= 6
+    assert scores(site, unseen)["trusted_wrong"] < 0.1
+    elsewhere = ("--bearing", "6308", "--belt-speed", "4", "--roller-diameter", "152")
+    result = idlerwatch("evaluate", site, unseen, "--json", *elsewhere)
+    assert json.loads(result.stdout)["trusted_share"] == 0
+    assert "another bearing or speed" in result.stderr
 
     clips = lay_out(tmp_path / "clips", [40], 3, {"Normal": "A0", "squeal": "B2"})
     result = idlerwatch("train", clips, "--init", site, "--out", tuned, "--epochs", 3)
@@ -187,6 +204,32 @@ def test_a_model_from_healthy_sound_names_faults_and_keeps_them_when_tuned(unsee
     assert set(Classifier(tuned).labels) == {*Classifier(site).labels, "squeal"}
     assert scores(tuned, unseen)["classes"]["outer_race"]["recall"] > 0.7
     assert scores(tuned, clips)["classes"]["squeal"]["recall"] > 0.7
+
+
+def test_a_format_1_model_can_be_tuned_and_keeps_its_geometry(tmp_path):
+    old, out = Path(__file__).parent / "format1/model.onnx", tmp_path / "model.onnx"
+    clips = lay_out(tmp_path / "clips", [40], 1, {"healthy": "A0"})
+    result = idlerwatch("train", clips, "--init", old, "--out", out, "--epochs", 1)
+    assert "only its labels and geometry are kept" in result.stderr
+    assert Classifier(out).card.geometry == Classifier(old).card.geometry
+    assert set(Classifier(out).labels) > set(Classifier(old).labels)
+
+
+def test_the_linear_expert_is_scikit_learns_discriminant():
+    rng = np.random.default_rng(0)
+    targets = np.arange(600) % 3
+    x = (rng.normal(size=(600, 8)) + rng.normal(size=(3, 8))[targets]) @ rng.normal(size=(8, 8))
+    weights, biases = discriminant(x, targets, 3)
+    scaled = x / x.std(axis=0)
+    theirs = LinearDiscriminantAnalysis("lsqr", SHRINKAGE).fit(scaled, targets)
+    ours, theirs = (np.diff(z) for z in (x @ weights + biases, theirs.decision_function(scaled)))
+    np.testing.assert_allclose(ours / ours.std(), theirs / theirs.std(), atol=0.01)
+
+
+def test_the_starter_can_be_rebuilt(tmp_path):
+    starter.main(tmp_path / "starter.onnx", clips=40)
+    assert {"A0", "unidentified"} <= set(Classifier(tmp_path / "starter.onnx").labels)
+    assert list(tmp_path.iterdir()) == [tmp_path / "starter.onnx"]
 
 
 def test_two_processes_train_one_model(data, unseen, tmp_path):

@@ -9,12 +9,13 @@ from hypothesis import strategies as st
 from idlerwatch import RATE_HZ
 from idlerwatch.audio.encode import write_sound
 from idlerwatch.core.errors import UserError
+from idlerwatch.core.messages import ModelOpinion
 from idlerwatch.diagnosis.classifier import Classifier
 from idlerwatch.diagnosis.faults import CONDITIONS
 from idlerwatch.diagnosis.geometry import PAPER_IDLER, Geometry
 from idlerwatch.simulation.dataset import write_dataset
 from idlerwatch_training.augment import FaultLayer
-from idlerwatch_training.evaluate import evaluate
+from idlerwatch_training.evaluate import Evaluation, Window, evaluate
 from idlerwatch_training.labels import Spellings
 from idlerwatch_training.manifest import Recording, read_manifest
 from idlerwatch_training.recordings import find_recordings, held_out_groups, tidy, usable_windows
@@ -43,7 +44,9 @@ def test_a_simulated_set_reads_the_same_as_folder_and_as_manifest(data):
     assert set(recordings) == set(find_recordings(data / "manifest.csv"))
     assert {r.label for r in recordings} == set(CONDITIONS)
     assert len({r.group for r in recordings}) == 2
-    assert recordings[0].turn_hz == pytest.approx(PAPER_IDLER.turn_hz, rel=1e-3)
+    assert recordings[0].geometry.fault_rates_hz() == pytest.approx(
+        PAPER_IDLER.fault_rates_hz(), rel=1e-3
+    )
 
 
 def test_simulation_repeats_from_its_seed_and_overwrites_nothing(data, tmp_path):
@@ -65,8 +68,10 @@ def test_simulation_repeats_from_its_seed_and_overwrites_nothing(data, tmp_path)
     ],
 )
 def test_a_manifest_reads_the_same_however_it_was_saved(tmp_path, text):
-    recordings = tidy(read_manifest(manifest(tmp_path, text)), None, Spellings())
-    assert recordings == [Recording(tmp_path / "sub/a.wav", "outer_race", "left", 1797.5 / 60)]
+    recordings = tidy(read_manifest(manifest(tmp_path, text)), Geometry(), Spellings())
+    assert recordings == [
+        Recording(tmp_path / "sub/a.wav", "outer_race", "left", Geometry(rpm=1797.5))
+    ]
 
 
 @pytest.mark.parametrize(
@@ -76,10 +81,13 @@ def test_a_manifest_reads_the_same_however_it_was_saved(tmp_path, text):
         ("file,class\na.wav,ok", "no header row"),
         ("path,label\n", "lists no recordings"),
         ("path,label,label\na.wav,x,y", "two columns named label"),
-        ("path,label\na.wav,ok\nb.wav,", "line 3: the label is missing"),
-        ("path,label,rpm\na.wav,ok,fast", "line 2: rpm is 'fast'"),
-        ("path,label,rpm\na.wav,ok,nan", "line 2: rpm is 'nan'"),
-        ("path,label,rpm\na.wav,ok,343,5", "line 2: more cells"),
+        ("path,label\na.wav,ok\nb.wav,", "row 3, column label: is empty"),
+        ("path,label,rpm\na.wav,ok,fast", "row 2, column rpm: is 'fast'"),
+        ("path,label,rpm\na.wav,ok,nan", "row 2, column rpm: is 'nan'"),
+        ("path,label,rpm\na.wav,ok,343,5", "row 2: more cells"),
+        ("path,label,bearing\na.wav,ok,9999", "row 2, column bearing: '9999' is not in the cat"),
+        ("path,label,orders\na.wav,ok,3.5", "row 2, column orders: write it as"),
+        ("path,label,orders\na.wav,ok,outer_race=0", "row 2, column orders: .*0.2"),
         ("path,label\né.wav,ok".encode("cp1252"), "CSV UTF-8"),
     ],
 )
@@ -98,9 +106,25 @@ def test_an_empty_class_is_named(tmp_path):
 def test_a_copy_counts_once_and_may_not_have_two_labels(data, tmp_path):
     original = next((data / "A0").iterdir())
     copy = Path(shutil.copy(original, tmp_path / "copy.wav"))
-    assert len(tidy([Recording(original, "ok"), Recording(copy, "OK")], None, Spellings())) == 1
+    assert (
+        len(tidy([Recording(original, "ok"), Recording(copy, "OK")], Geometry(), Spellings())) == 1
+    )
     with pytest.raises(UserError, match=r"both ok and cage \(as .*copy.wav"):
-        tidy([Recording(original, "ok"), Recording(copy, "cage")], None, Spellings())
+        tidy([Recording(original, "ok"), Recording(copy, "cage")], Geometry(), Spellings())
+
+
+def test_a_row_keeps_its_own_speed_and_bearing_and_is_given_those_it_lacks(tmp_path):
+    rows = ["a.wav,ok,,,", "b.wav,ok,600,,", "c.wav,ok,,6308,", 'd.wav,ok,900,,"Cage=0.4"']
+    listed = read_manifest(manifest(tmp_path, "\n".join(["path,label,rpm,bearing,orders", *rows])))
+    cages_hz = [r.geometry.fault_rates_hz()["cage"] for r in tidy(listed, PAPER_IDLER, Spellings())]
+    assert cages_hz == pytest.approx([0.6167 * 5.722, 6.167, 0.6160 * 5.722, 6], rel=1e-3)
+
+
+def test_a_recording_that_was_cut_short_is_used_with_a_warning(tmp_path, capsys):
+    write_sound(tmp_path / "cut.wav", np.random.default_rng(0).normal(0, 0.1, (4, RATE_HZ)))
+    (tmp_path / "cut.wav").write_bytes((tmp_path / "cut.wav").read_bytes()[: 5 * RATE_HZ])
+    assert len(list(usable_windows(tmp_path / "cut.wav"))) == 2
+    assert "first 2 s are used" in capsys.readouterr().err
 
 
 def test_a_silent_recording_is_named(tmp_path):
@@ -138,17 +162,53 @@ def test_evaluation_counts_by_part_and_carries_on_past_a_bad_file(data, tmp_path
         "<b>.wav,healthy",
     ]
     listed, starter = manifest(tmp_path, "\n".join(["path,label", *rows])), Classifier()
-    result = evaluate(starter, listed, PAPER_IDLER.turn_hz)
+    result = evaluate(starter, listed, PAPER_IDLER)
     summary = result.summary()
     assert summary["accuracy"] == pytest.approx(2 / 3)
     assert summary["balanced_accuracy"] == 0.75
     assert summary["healthy_false_positive_rate"] == 0.5
-    assert summary["classes"]["outer_race"] == {"precision": 0.5, "recall": 1, "windows": 1}
+    assert summary["classes"]["outer_race"] == {
+        "precision": 0.5,
+        "recall": 1,
+        "trusted": 1,
+        "windows": 1,
+    }
     assert summary["classes"]["cage"]["recall"] is None
     write_page(result, starter, tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text()
     assert "&lt;b&gt;.wav: not an audio file" in page
     assert "<b>" not in page
+
+
+def test_the_page_names_its_data_and_warns_and_explains_the_worst_confusion(data, tmp_path):
+    rows = [f"{data}/A32/site-0-001.wav,A31,343", f"{data}/A0/site-0-001.wav,A0,"]
+    listed = manifest(tmp_path, "\n".join(["path,label,rpm", *rows]))
+    bearing_alone = PAPER_IDLER.model_copy(update={"belt_speed_m_s": None})
+    result = evaluate(Classifier(), listed, bearing_alone)
+    assert result.confusions()[0] == ("A31", "A32", 1, 1)
+    write_page(result, Classifier(), tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text()
+    assert str(listed) in page
+    assert "1 of 2 recordings have no speed" in page
+    worst = page[page.index("Worst confusions") : page.index("<h2>Labels")]
+    assert "3 mm pit on the inner ring" in worst and "3 mm pit on the outer ring" in worst
+
+
+def test_an_untrusted_window_does_not_count_as_heard_healthy():
+    result = Evaluation(Path(), ["healthy", "cage"], *np.zeros((2, 2, 2), int))
+    for label, trusted in [("healthy", False)] * 3 + [("cage", True)]:
+        opinion = ModelOpinion(label=label, confidence=0.9, trusted=trusted)
+        result.add("healthy", label, Window(None, 0, opinion))
+    summary = result.summary()
+    assert (summary["trusted_right"], summary["trusted_false_positive_rate"]) == (0, 1)
+
+
+def test_unfamiliar_sound_is_right_when_it_is_not_trusted(data, tmp_path):
+    write_sound(tmp_path / "hum.wav", [0.1 * np.sin(np.arange(RATE_HZ) ** 1.5 / 1e3)])
+    rows = ["hum.wav,Unfamiliar", f"{data}/A32/site-0-001.wav,unfamiliar"]
+    listed = manifest(tmp_path, "\n".join(["path,label", *rows]))
+    summary = evaluate(Classifier(), listed, PAPER_IDLER).summary()
+    assert summary["classes"]["unfamiliar"]["recall"] == summary["trusted_wrong"] == 0.5
 
 
 def test_a_label_that_the_model_does_not_know_is_named(tmp_path):

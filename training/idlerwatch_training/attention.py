@@ -75,3 +75,20 @@ class MultiFrequency(nn.Module):
         halves = x.unflatten(-1, (-1, self.width // 2)).transpose(1, 2)
         theta, _ = self.dsa(torch.cat([halves[:, :-1], halves[:, 1:]], dim=-1))
         return (theta @ theta.transpose(1, 2)).flatten(1).index_select(1, self.get_buffer("mask"))
+
+
+class ResidualDSA(nn.Module):
+    """One DSA block that keeps its (batch, tokens, width) input and adds what it attends to.
+
+    A comb must look at those unlike itself, so here query and key are separate projections.
+    """
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.w_qkv = nn.Linear(width, 3 * width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        q, k, v = self.w_qkv(x).unflatten(-1, (3 * self.heads, -1)).transpose(1, 2).chunk(3, dim=1)
+        scores = torch.softmax(q @ k.mT * q.shape[-1] ** -0.5, dim=-1)
+        return x + (scores @ v).transpose(1, 2).flatten(2)

@@ -1,4 +1,4 @@
-"""Making a trained network's confidence honest, and marking out the sound that it knows."""
+"""Making a trained network's confidence honest."""
 
 from itertools import product
 
@@ -7,17 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from idlerwatch.dsp.types import Array
-
 BELIEFS = (0, *np.geomspace(0.05, 2.5, 28))
 """A few easy held-out windows would ask for boundless confidence, so the range has an end."""
-LINEAR_FIRST, DEEP_FIRST = (0.05, 1.3), (1.2, 0.4)
+LINEAR_FIRST, DEEP_FIRST = (0.1, 1.2), (1.1, 0.1)
 """Beliefs before any evidence: for labelled recordings, and for plenty of simulated faults."""
 PRIOR_WINDOWS = 150
 """How many held-out windows the prior is worth, where they test only part of the model."""
-TIMBRE_TOLERANCE = 0.1
-"""About 0.4 dB in each band that is never strange, however alike the training sound was."""
-DOMAIN_QUANTILE = 0.995
 
 
 def best_belief(logits: Tensor, targets: Tensor, prior: Tensor | None) -> tuple[Tensor, float]:
@@ -32,13 +27,3 @@ def best_belief(logits: Tensor, targets: Tensor, prior: Tensor | None) -> tuple[
     doubt = 0 if prior is None else (choices - prior).square().sum(1) * PRIOR_WINDOWS / len(targets)
     best = (losses + doubt).argmin()
     return choices[best], float(losses[best])
-
-
-def domain(timbres: Array, margin: float) -> tuple[Array, Array]:
-    """The mean and whitening that put a Mahalanobis distance of 1 at `margin` times the edge."""
-    mean = timbres.mean(axis=0)
-    centred = timbres - mean
-    variances, axes = np.linalg.eigh(centred.T @ centred / len(timbres))
-    whitening = axes / np.sqrt(variances + TIMBRE_TOLERANCE**2)
-    edge = np.quantile(np.linalg.norm(centred @ whitening, axis=1), DOMAIN_QUANTILE)
-    return mean, whitening / (margin * max(edge, 1))

@@ -1,6 +1,6 @@
 """`idlerwatch evaluate`: the daemon's own classifier on labelled recordings. It needs no torch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,77 +9,107 @@ import numpy as np
 
 from idlerwatch.core.errors import UserError
 from idlerwatch.core.messages import ModelOpinion
-from idlerwatch.diagnosis.classifier import Classifier
+from idlerwatch.diagnosis.classifier import UNFAMILIAR, UNIDENTIFIED, Classifier
 from idlerwatch.diagnosis.faults import fault_of
+from idlerwatch.diagnosis.geometry import Geometry
 from idlerwatch.dsp.bands import split_bands
 from idlerwatch.dsp.types import Array
 from idlerwatch_training.labels import Spellings, part_of
-from idlerwatch_training.manifest import Recording
+from idlerwatch_training.manifest import Recording, at_speed, completed
 from idlerwatch_training.progress import say, track
-from idlerwatch_training.recordings import find_recordings, tidy, usable_windows
+from idlerwatch_training.recordings import find_recordings, tidy, usable_clips
 
 CONFIDENCE_BINS = 10
-MAX_SHOWN = 4
-"""Examples kept for the page, of right answers and of wrong ones."""
+BATCH_S = 8
 
 
-class Shown(NamedTuple):
+class Window(NamedTuple):
+    """One second of a recording, and what the model made of it."""
+
     recording: Recording
     second: int
-    window: Array
     opinion: ModelOpinion
+
+
+class Confusion(NamedTuple):
+    truth: str
+    answer: str
+    windows: int
+    trusted: int
 
 
 @dataclass
 class Evaluation:
+    data: Path
     labels: list[str]
     confusion: Array
-    """Windows by true label (rows) and predicted label (columns)."""
+    """Windows by true label (rows) and the model's label (columns), trusted or not."""
     trusted_confusion: Array
     overconfidence: Array = field(default_factory=lambda: np.zeros(CONFIDENCE_BINS))
     """The sum of confidence minus correctness, in each range of confidence."""
-    right: dict[str, Shown] = field(default_factory=dict)
-    wrong: dict[str, Shown] = field(default_factory=dict)
+    examples: dict[tuple[str, str], Window] = field(default_factory=dict)
+    """The first window of each true label and answer, or the first trusted one."""
+    recordings: int = 0
+    warnings: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
 
-    def add(self, truth: str, said: str, example: Shown) -> None:
-        cell, opinion = (self.labels.index(truth), self.labels.index(said)), example.opinion
+    def add(self, truth: str, answer: str, window: Window) -> None:
+        opinion = window.opinion
+        if truth == UNFAMILIAR and not opinion.trusted:
+            answer = UNFAMILIAR  # withdrawing trust is how a model says so
+        cell = self.labels.index(truth), self.labels.index(answer)
+        if not self.confusion[cell] or (opinion.trusted and not self.trusted_confusion[cell]):
+            self.examples[truth, answer] = window
         self.confusion[cell] += 1
         self.trusted_confusion[cell] += opinion.trusted
-        step = min(int(opinion.confidence * CONFIDENCE_BINS), CONFIDENCE_BINS - 1)
-        self.overconfidence[step] += opinion.confidence - (truth == said)
-        shown = self.right if truth == said else self.wrong
-        if len(shown) < MAX_SHOWN:
-            shown.setdefault(truth, example)
+        if truth != UNFAMILIAR:
+            step = min(int(opinion.confidence * CONFIDENCE_BINS), CONFIDENCE_BINS - 1)
+            self.overconfidence[step] += opinion.confidence - (fault_of(truth) == fault_of(answer))
+
+    def confusions(self) -> list[Confusion]:
+        """Every kind of wrong answer, worst first: most often trusted, and then most frequent."""
+        wrong = [
+            Confusion(
+                truth, answer, self.confusion[row, column], self.trusted_confusion[row, column]
+            )
+            for row, truth in enumerate(self.labels)
+            for column, answer in enumerate(self.labels)
+            if row != column and self.confusion[row, column]
+        ]
+        return sorted(wrong, key=lambda each: (-each.trusted, -each.windows))
 
     def summary(self) -> dict[str, Any]:
         """Every figure, per window. One with no windows behind it is None."""
-        hits, windows = self.confusion.diagonal(), int(self.confusion.sum())
-        true, said = self.confusion.sum(axis=1), self.confusion.sum(axis=0)
+        every, trusted = self.confusion, self.trusted_confusion
+        hits, windows = every.diagonal(), int(every.sum())
+        true, answered = every.sum(axis=1), every.sum(axis=0)
         healthy = np.array([not fault_of(label) for label in self.labels])
         false_alarms = np.ix_(healthy, ~healthy)
         return {
             "accuracy": _ratio(hits.sum(), windows),
             "balanced_accuracy": float(np.mean(hits[true > 0] / true[true > 0])),
-            "healthy_false_positive_rate": _ratio(
-                self.confusion[false_alarms].sum(), true[healthy].sum()
-            ),
+            "healthy_false_positive_rate": _ratio(every[false_alarms].sum(), every[healthy].sum()),
             "trusted_false_positive_rate": _ratio(
-                self.trusted_confusion[false_alarms].sum(), true[healthy].sum()
+                trusted[false_alarms].sum(), trusted[healthy].sum()
             ),
-            "trusted_share": _ratio(self.trusted_confusion.sum(), windows),
+            "trusted_share": _ratio(trusted.sum(), windows),
+            "trusted_right": _ratio(trusted.trace(), windows),
+            "trusted_wrong": _ratio(trusted.sum() - trusted.trace(), windows),
             "calibration_error": _ratio(abs(self.overconfidence).sum(), windows),
             "windows": windows,
             "labels": self.labels,
-            "confusion": self.confusion.tolist(),
+            "confusion": every.tolist(),
+            "trusted_confusion": trusted.tolist(),
             "classes": {
                 label: {
-                    "precision": _ratio(hits[index], said[index]),
+                    "precision": _ratio(hits[index], answered[index]),
                     "recall": _ratio(hits[index], true[index]),
+                    "trusted": _ratio(trusted[index].sum(), true[index]),
                     "windows": int(true[index]),
                 }
                 for index, label in enumerate(self.labels)
             },
+            "warnings": self.warnings,
         }
 
 
@@ -87,25 +117,73 @@ def _ratio(part: float, whole: float) -> float | None:
     return float(part / whole) if whole else None
 
 
-def evaluate(classifier: Classifier, data: Path, turn_hz: float | None = None) -> Evaluation:
-    """`turn_hz` stands for the speed of recordings that have no rpm."""
-    recordings = tidy(find_recordings(data), turn_hz, Spellings(classifier.labels))
-    name = _common_names(classifier, {recording.label for recording in recordings})
-    if classifier.card.front_end.uses_speed and not all(r.turn_hz for r in recordings):
-        say("Some recordings have no speed, which costs accuracy; give an rpm column or --rpm.")
-    labels = list(dict.fromkeys(map(name, classifier.labels)))
-    result = Evaluation(labels, *np.zeros((2, len(labels), len(labels)), int))
-    for recording in track(recordings, "Evaluating", len(recordings)):
+def opinions(
+    classifier: Classifier, clips: Iterator[Array], geometry: Geometry, speed_ratio: float = 1
+) -> Iterator[ModelOpinion]:
+    """One microphone's opinion of each second of consecutive (seconds, RATE_HZ) clips."""
+    labeller = classifier.labeller([geometry])
+    for clip in clips:
+        yield from labeller.label(np.zeros(len(clip), int), clip, split_bands(clip), speed_ratio)
+
+
+def evaluate(classifier: Classifier, data: Path, geometry: Geometry | None = None) -> Evaluation:
+    """`geometry` fills in what a recording's row lacks, and the model's own bearing the rest."""
+    geometry = geometry or Geometry()
+    recordings = tidy(find_recordings(data), geometry, Spellings(classifier.labels))
+    truths = {recording.label for recording in recordings}
+    name = _common_names(classifier, truths - {UNFAMILIAR})
+    labels = list(dict.fromkeys(map(name, classifier.labels))) + list(truths & {UNFAMILIAR})
+    result = Evaluation(data, labels, *np.zeros((2, len(labels), len(labels)), int))
+    heard_as = [_as_configured(classifier, each.geometry, geometry) for each in recordings]
+    result.warnings = _warnings(classifier, [configured for configured, _ in heard_as])
+    for warning in result.warnings:
+        say(warning)
+    for recording, how in track(
+        zip(recordings, heard_as, strict=True), "Evaluating", len(heard_as)
+    ):
         try:
-            for second, window in enumerate(usable_windows(recording.path)):
-                opinion = classifier.classify(window, split_bands(window), recording.turn_hz)
-                example = Shown(recording, second, window, opinion)
-                result.add(name(recording.label), name(opinion.label), example)
+            heard = opinions(classifier, usable_clips(recording.path, BATCH_S), *how)
+            for second, opinion in enumerate(heard):
+                window = Window(recording, second, opinion)
+                result.add(name(recording.label), name(opinion.label), window)
+            result.recordings += 1
         except UserError as error:
             result.failures.append(str(error))
     if not result.confusion.any():
         raise UserError(result.failures[0])
     return result
+
+
+def _as_configured(
+    classifier: Classifier, own: Geometry, given: Geometry
+) -> tuple[Geometry, float]:
+    """A recording as the daemon would meet it: a configured geometry, and the speed over that."""
+    learned = classifier.card.geometry or classifier.card.bearing_heard
+    if not own.turn_hz:
+        return own, 1
+    own = completed(own, learned or own)
+    configured_hz = given.turn_hz or (learned and learned.turn_hz) or own.turn_hz
+    assert own.turn_hz and configured_hz
+    return at_speed(own, configured_hz), own.turn_hz / configured_hz
+
+
+def _warnings(classifier: Classifier, geometries: list[Geometry]) -> list[str]:
+    card = classifier.card
+    counts = {
+        "no speed, which costs much accuracy; give an rpm column, --rpm, or --belt-speed with "
+        "--roller-diameter": card.front_end.uses_speed and sum(not g.turn_hz for g in geometries),
+        "no bearing, so no part is named; give a bearing column, --bearing or --orders": (
+            UNIDENTIFIED in card.labels and sum(not g.part_orders() for g in geometries)
+        ),
+        "another bearing or speed than the model was made for, so it is not trusted there": sum(
+            not card.suits(geometry) for geometry in geometries
+        ),
+    }
+    return [
+        f"{count} of {len(geometries)} recordings have {problem}."
+        for problem, count in counts.items()
+        if count
+    ]
 
 
 def _common_names(classifier: Classifier, labels: set[str]) -> Callable[[str], str]:

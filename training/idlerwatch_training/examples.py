@@ -1,60 +1,72 @@
 """Training examples: features computed once and kept on disk, so that memory sets no limit."""
 
+import copy
 import math
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from idlerwatch.diagnosis.classifier_inputs import InputMaker, Inputs
 from idlerwatch.diagnosis.geometry import Geometry
 from idlerwatch.dsp.bands import split_bands
-from idlerwatch.dsp.features import FrontEnd, features
+from idlerwatch.dsp.features import FrontEnd
 from idlerwatch.dsp.types import Array
-from idlerwatch_training.augment import FaultLayer, another_roller, vary
+from idlerwatch_training.augment import FaultLayer, vary
+from idlerwatch_training.foreign import CLIP_S
 from idlerwatch_training.labels import HEALTHY
-from idlerwatch_training.manifest import Recording
-from idlerwatch_training.recordings import usable_windows
+from idlerwatch_training.machines import USUAL_SPEED_ERROR
+from idlerwatch_training.manifest import Recording, at_speed
+from idlerwatch_training.recordings import usable_clips
 
 WANTED_EXAMPLES = 8_000
 """Variations fill each label's share of this, which evens out unequal classes as well."""
 MAX_VARIATIONS = 24
 """More of one second adds time and nothing new."""
-SPEED_HIDDEN = 0.15
-"""The share of variations shown without their speed, so the model also works without geometry."""
+BEARING_HIDDEN, SPEED_HIDDEN = 0.2, 0.1
+"""The share of variations shown without them, so that the model also works without geometry."""
+SAMPLE_ROWS = 20_000
+"""Enough examples to estimate a mean or a covariance."""
+DISTURBED = 0.3
+"""The share of a site's healthy variations that get foreign sound laid over them."""
 
 
-class Example(NamedTuple):
-    window: Array
-    turn_hz: float | None
+class Clip(NamedTuple):
+    windows: Array
+    """(seconds, RATE_HZ) consecutive seconds. Each is an example that looks back on the rest."""
+    geometry: Geometry
     label: str
     held_out: bool
     varied: bool = False
     """Variations are for learning. Only sound as it came measures a model."""
+    simulated: bool = False
+    """A simulated fault laid over a recording."""
 
 
 class Examples:
-    """The features of a stream of examples, in a nameless file that no crash can leave behind."""
+    """The features of a stream of clips, in a nameless file that no crash can leave behind."""
 
-    def __init__(self, examples: Iterable[Example], front_end: FrontEnd, folder: Path) -> None:
-        labels, held_out, varied = [], [], []
+    def __init__(self, clips: Iterable[Clip], front_end: FrontEnd, folder: Path) -> None:
+        labels, flags = [], []
         with tempfile.TemporaryFile(dir=folder) as file:
-            for example in examples:
-                window = example.window
-                inputs = features(front_end, window, split_bands(window), example.turn_hz)
-                file.writelines(value.tobytes() for value in inputs.values())
-                labels.append(example.label)
-                held_out.append(example.held_out)
-                varied.append(example.varied)
+            for windows, geometry, label, *clip_flags in clips:
+                count = len(windows)
+                maker = InputMaker(front_end, [geometry])
+                inputs = maker.inputs(np.zeros(count, int), windows, split_bands(windows))
+                file.write(np.hstack([v.reshape(count, -1) for v in inputs.values()]).tobytes())
+                labels += [label] * count
+                flags += [clip_flags] * count
             file.flush()
-            row = np.dtype([(name, np.float32, value.shape) for name, value in inputs.items()])
+            row = np.dtype([(name, np.float32, value.shape[1:]) for name, value in inputs.items()])
             self._rows = np.memmap(file, row, mode="r")
+        self._names = list(inputs)
         names, self.targets = np.unique(labels, return_inverse=True)
         self.labels: list[str] = names.tolist()
-        self.held_out, self.varied = np.array(held_out), np.array(varied)
+        self.held_out, self.varied, self.simulated = np.array(flags).T
 
     def labelled(self, label: str) -> Array:
         return np.array(self.labels)[self.targets] == label
@@ -62,13 +74,22 @@ class Examples:
     def column(self, name: str, rows: Array) -> Array:
         return self._rows[name][rows]
 
-    def inputs(self, rows: Array) -> dict[str, Array]:
-        return {name: self.column(name, rows) for name in self._rows.dtype.names or ()}
+    def inputs(self, rows: Array) -> Inputs:
+        return {name: self.column(name, rows) for name in self._names}
+
+    def regrouped(
+        self, labels: Sequence[str], rename: Callable[[str], str], *inputs: str
+    ) -> "Examples":
+        """The same examples under other labels, with only some of their inputs."""
+        other = copy.copy(self)
+        other.labels, other._names = list(labels), list(inputs)
+        other.targets = np.array([labels.index(rename(old)) for old in self.labels])[self.targets]
+        return other
 
 
 @dataclass(frozen=True)
 class Variety:
-    """What is made of each second, beyond the second itself."""
+    """What is made of each clip, beyond the clip itself."""
 
     augment: bool
     vary_held_out: bool
@@ -80,44 +101,67 @@ class Variety:
 
 def from_recordings(
     seconds: dict[Recording, float], held_out: set[str], variety: Variety, seed: int
-) -> Iterator[list[Example]]:
-    """The examples made from each second of each recording."""
+) -> Iterator[list[Clip]]:
+    """The clips made from each few seconds of each recording."""
     rng = np.random.default_rng(seed)
-    faults = FaultLayer(variety.geometry, rng) if variety.geometry else None
+    layer = FaultLayer(variety.geometry, rng) if variety.geometry else None
     lengths: Counter[str] = Counter()
     for recording, length in seconds.items():
         lengths[recording.label] += max(1, int(length))
-    share = WANTED_EXAMPLES / len({*lengths, *(faults.parts if faults else [])})
+    share = WANTED_EXAMPLES / len({*lengths, *(layer.parts if layer else [])})
     for recording in seconds:
-        held, label, turn_hz = recording.group in held_out, recording.label, recording.turn_hz
-        wanted = min(math.ceil(share / lengths[label]), MAX_VARIATIONS)
-        variations = wanted if variety.augment else 0
-        for window, around in _with_neighbour(usable_windows(recording.path)):
-            made = [Example(window, turn_hz, label, held)]
-            labels = [label] * variations
-            if faults and turn_hz and label == HEALTHY:
-                parts = faults.parts * min(wanted, MAX_VARIATIONS // 4)
-                if share < lengths[label]:  # hours of sound need not each carry every fault
-                    parts = [part for part in parts if rng.random() < share / lengths[label]]
-                labels = 2 * labels + parts
-                if held:
-                    part = rng.choice(faults.parts)
-                    made.append(Example(faults.lay(part, window, turn_hz), turn_hz, part, held))
-            for name in labels if variety.vary_held_out or not held else []:
-                sound = vary(around, variety.noises, rng) if variety.augment else window
-                if faults and turn_hz and label == HEALTHY:
-                    sound = another_roller(sound, turn_hz, rng)
-                    sound = sound if name == HEALTHY else faults.lay(name, sound, turn_hz)
-                shown_hz = turn_hz if rng.random() > SPEED_HIDDEN else None
-                made.append(Example(sound, shown_hz, name, held, varied=True))
+        held, wanted = recording.group in held_out, share / lengths[recording.label]
+        earlier: list[Array] = []
+        for windows in usable_clips(recording.path, CLIP_S):
+            clip = Clip(windows, recording.geometry, recording.label, held)
+            around = np.concatenate([*earlier, *windows])
+            earlier = [windows[-1]]
+            faults = layer if clip.label == HEALTHY else None
+            made = [clip]
+            if faults and held:
+                made += [_faulty(clip, str(rng.choice(faults.parts)), faults)]
+            if variety.vary_held_out or not held:
+                made += _variations(clip, around, wanted, variety, faults, rng)
             yield made
 
 
-def _with_neighbour(windows: Iterator[Array]) -> Iterator[tuple[Array, Array]]:
-    """Each second, and the two seconds of which it is the first (or last, at the end)."""
-    current = around = next(windows)
-    for following in windows:
-        around = np.concatenate([current, following])
-        yield current, around
-        current = following
-    yield current, around
+def _variations(
+    clip: Clip,
+    around: Array,
+    wanted: float,
+    variety: Variety,
+    faults: FaultLayer | None,
+    rng: np.random.Generator,
+) -> Iterator[Clip]:
+    """About `wanted` variations of a clip, and as many with each fault laid over it."""
+    labels = [clip.label] * min(math.ceil(wanted), MAX_VARIATIONS) * variety.augment
+    if faults:  # hours of sound need not carry every fault in every clip
+        copies = min(math.ceil(wanted), MAX_VARIATIONS // 2)
+        labels = 2 * labels + [part for part in faults.parts * copies if rng.random() < wanted]
+    for label in labels:
+        sound = clip.windows.ravel()
+        if variety.augment:
+            sound = vary(around, len(clip.windows), variety.noises, rng)
+        if faults:
+            sound = faults.another_roller(sound, clip.geometry.turn_hz or 0)
+            sound = (
+                faults.disturb(sound) if label == HEALTHY and rng.random() < DISTURBED else sound
+            )
+        varied = clip._replace(windows=sound.reshape(clip.windows.shape), varied=True)
+        if faults and label != HEALTHY:
+            varied = _faulty(varied, label, faults)
+        yield varied._replace(geometry=_described_otherwise(clip.geometry, rng))
+
+
+def _faulty(clip: Clip, part: str, faults: FaultLayer) -> Clip:
+    sound = faults.lay(part, clip.windows.ravel(), clip.geometry.turn_hz or 0)
+    return clip._replace(windows=sound.reshape(clip.windows.shape), label=part, simulated=True)
+
+
+def _described_otherwise(geometry: Geometry, rng: np.random.Generator) -> Geometry:
+    """Another way in which the machine might have been described: a little off, or in part."""
+    chance = rng.random()
+    if chance < SPEED_HIDDEN or not geometry.turn_hz:
+        return Geometry()
+    turn_hz = geometry.turn_hz * np.exp(rng.normal(0, USUAL_SPEED_ERROR))
+    return at_speed(Geometry() if chance < BEARING_HIDDEN else geometry, turn_hz)

@@ -19,15 +19,17 @@ from idlerwatch.core.files import replacing
 from idlerwatch.diagnosis.faults import fault_of
 from idlerwatch.dsp.types import Array
 from idlerwatch_training.calibration import best_belief
-from idlerwatch_training.examples import Examples
-from idlerwatch_training.networks import Inputs, Model
+from idlerwatch_training.examples import SAMPLE_ROWS, Examples
+from idlerwatch_training.model import Calibrated
+from idlerwatch_training.networks import DefaultNetwork, Inputs
 from idlerwatch_training.presets import Preset
 from idlerwatch_training.progress import say, track
 
 CHECKPOINT_FORMAT = 1
 FINISH_FROM = 0.6
 """The share of training after which the learning rate is low. Stopping early skips to here."""
-MIN_PATIENCE, PATIENCE_SHARE = 3, 0.05
+PATIENCE_SHARE = 0.05
+"""A long schedule waits for this share of its epochs, if that is more than its own patience."""
 MAX_FINISHING_EPOCHS = 50
 """After an early stop, however many epochs were allowed."""
 
@@ -75,7 +77,7 @@ class Fitting:
 
     def __init__(
         self,
-        model: Model,
+        model: Calibrated,
         examples: Examples,
         preset: Preset,
         device: torch.device,
@@ -87,7 +89,7 @@ class Fitting:
         tested = set(examples.targets[examples.held_out])
         partial = fold_in or len(tested) < len(examples.labels)
         self._prior = model.belief.cpu().clone() if partial else None
-        self._optimiser = preset.optimiser(model.parameters())
+        self._optimiser = preset.optimiser([w for w in model.parameters() if w.requires_grad])
         self._network: torch.nn.Module = model.network
         self._rank, self._processes = 0, 1
         if distributed.is_initialized():
@@ -103,7 +105,10 @@ class Fitting:
         at = self._resume(checkpoint, fingerprint)
         while at.epoch < epochs:
             folded = self._fold_in and at.epoch >= finish
-            loss = self._epoch(at, np.flatnonzero(~held_out | folded))
+            rows = np.flatnonzero(~held_out | folded)
+            if at.epoch in (0, finish):
+                self._fit_linear_expert(rows)
+            loss = self._epoch(at, rows)
             at.epoch += at.stride
             report = f"Epoch {min(at.epoch, epochs)} of {epochs}: loss {loss:.3f}"
             if held_out.any() and not folded:
@@ -111,7 +116,7 @@ class Fitting:
                 report += f", held-out balanced accuracy {at.accuracy:.1%}"
                 if held_loss < at.best_loss:
                     at.best_loss, at.best_epoch = held_loss, at.epoch
-                patience = max(MIN_PATIENCE, PATIENCE_SHARE * epochs)
+                patience = max(self._preset.patience, PATIENCE_SHARE * epochs)
                 if at.best_epoch + patience <= at.epoch < finish:
                     report += "; no longer improving, so stopping early after a few slow epochs"
                     at.epoch = finish
@@ -119,6 +124,12 @@ class Fitting:
             self._save(checkpoint, fingerprint, at)
             say(report)
         return at
+
+    def _fit_linear_expert(self, rows: Array) -> None:
+        if isinstance(network := self._model.network, DefaultNetwork):
+            rows = np.random.default_rng(self._seed).permutation(rows)[:SAMPLE_ROWS]
+            spectra, orders = (self._examples.column(name, rows) for name in ("spectrum", "orders"))
+            network.linear.fit(spectra, orders, self._examples.targets[rows])
 
     def _batch(self, rows: Array) -> Inputs:
         inputs = self._examples.inputs(rows)
@@ -133,6 +144,7 @@ class Fitting:
         healthy = max(1, preset.caution * len(labels))
         by_label = np.array([1 if fault_of(label) else healthy for label in labels])
         odds = by_label[targets[rows]] / np.bincount(targets[rows])[targets[rows]]
+        odds = odds if preset.balanced else np.ones(len(rows))
         size = max(preset.batch // self._processes, 4)
         steps = math.ceil(len(rows) / size / self._processes)
         draws = rng.choice(rows, (steps, self._processes, size), p=odds / odds.sum())
@@ -142,9 +154,9 @@ class Fitting:
             done = min(1, (at.epoch + at.stride * step / steps) / preset.epochs)
             for group in self._optimiser.param_groups:
                 group["lr"] = self._optimiser.defaults["lr"] * preset.schedule(done)
-            logits, _ = self._network(self._batch(batch))
+            logits = self._network(self._batch(batch)).logits
             truth = torch.from_numpy(targets[batch]).to(self._device)
-            loss = preset.loss(logits.flatten(0, 1), truth.repeat_interleave(logits.shape[1]))
+            loss = preset.loss(logits[:, 0], truth)
             self._optimiser.zero_grad()
             loss.backward()
             if preset.max_gradient:
@@ -161,7 +173,7 @@ class Fitting:
         examples, network = self._examples, self._model.network.eval()
         rows = np.flatnonzero(examples.held_out & ~examples.varied)
         batches = np.array_split(rows, math.ceil(len(rows) / self._preset.batch))
-        logits = torch.cat([network(self._batch(batch))[0] for batch in batches]).cpu()
+        logits = torch.cat([network(self._batch(batch)).logits for batch in batches]).cpu()
         targets = torch.from_numpy(examples.targets[rows])
         belief, loss = best_belief(logits, targets, self._prior)
         self._model.belief.copy_(belief)

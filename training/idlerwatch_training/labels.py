@@ -2,8 +2,9 @@
 
 import re
 
-from idlerwatch.diagnosis.classifier import UNFAMILIAR
+from idlerwatch.diagnosis.classifier import UNFAMILIAR, UNIDENTIFIED
 from idlerwatch.diagnosis.faults import CONDITIONS, HEALTHY_LABELS, fault_of
+from idlerwatch.dsp.features_rhythm import COMBS
 
 HEALTHY = "healthy"
 
@@ -18,9 +19,15 @@ def part_of(label: str) -> str:
     return fault_of(label) or HEALTHY
 
 
+def comb_of(label: str) -> str | None:
+    """Which of `COMBS` a label knocks at. None if it has no rhythm, or is a user's own word."""
+    part = part_of(label)
+    return "outer_race" if part == "raceway_wear" else part if part in COMBS else None
+
+
 _STANDARD = {
     label_key(label): label
-    for label in (*HEALTHY_LABELS, *CONDITIONS, *map(part_of, CONDITIONS), UNFAMILIAR)
+    for label in (*HEALTHY_LABELS, *CONDITIONS, *map(part_of, CONDITIONS), UNFAMILIAR, UNIDENTIFIED)
 }
 
 

@@ -1,19 +1,16 @@
-"""Reading a CSV manifest, however a spreadsheet saved it."""
+"""Labelled recordings, and the manifest that lists them."""
 
-import csv
-import io
-import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from idlerwatch.core.errors import UserError
-from idlerwatch.diagnosis.geometry import MIN_TURN_HZ
+from pydantic import ValidationError
 
-COLUMNS = ("path", "label", "group", "rpm")
-MAX_MANIFEST_BYTES = 100_000_000
+from idlerwatch.core.errors import UserError
+from idlerwatch.core.settings import first_problem
+from idlerwatch.core.tables import Row, Table
+from idlerwatch.diagnosis.geometry import MIN_TURN_HZ, Geometry, WithBearing
+
 MAX_RPM = 30_000
-MAX_TITLE_LINES = 20
 
 
 @dataclass(frozen=True)
@@ -22,75 +19,52 @@ class Recording:
     label: str
     group: str = ""
     """Never split between training and validation. If empty, the recording stands alone."""
-    turn_hz: float | None = None
+    geometry: Geometry = field(default_factory=Geometry, hash=False)
+    """What is known of it. Unlike a conveyor's, this may have a bearing and no speed."""
+
+
+def at_speed(geometry: Geometry, turn_hz: float | None) -> Geometry:
+    """The same rollers with the first at `turn_hz`, or as they are if that is None."""
+    if not turn_hz:
+        return geometry
+    if geometry.belt_speed_m_s and geometry.turn_hz:
+        speed_m_s = geometry.belt_speed_m_s * turn_hz / geometry.turn_hz
+        return geometry.model_copy(update={"belt_speed_m_s": speed_m_s})
+    return geometry.model_copy(update={"rpm": 60 * turn_hz})
+
+
+def completed(own: Geometry, others: Geometry) -> Geometry:
+    """`own`, with the bearing or the speed that it lacks taken from `others`."""
+    described = own if own.part_orders() or not others.part_orders() else others
+    return at_speed(described, own.turn_hz or others.turn_hz)
 
 
 def read_manifest(path: Path) -> list[Recording]:
-    recordings = []
-    for line, row in _rows(path):
-        for column in ("path", "label"):
-            if not row.get(column):
-                raise UserError(f"{path}, line {line}: the {column} is missing")
-        rpm = _rpm(row["rpm"], f"{path}, line {line}") if row.get("rpm") else None
-        recordings.append(
-            Recording(
-                path.parent / row["path"].replace("\\", "/"),
-                row["label"],
-                row.get("group", "").casefold(),
-                rpm and rpm / 60,
-            )
+    table = Table(path, required=("path", "label"), optional=("group", "rpm", "bearing", "orders"))
+    recordings = [
+        Recording(
+            path.parent / row.text("path").replace("\\", "/"),
+            row.text("label"),
+            row.text("group").casefold(),
+            _geometry(row),
         )
+        for row in table
+    ]
     if not recordings:
         raise UserError(f"{path}: lists no recordings")
     return recordings
 
 
-def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
-    """Each row below the header, by column. The header also tells which separator is in use."""
-    if path.stat().st_size > MAX_MANIFEST_BYTES:
-        raise UserError(f"{path}: too large for a manifest; give a CSV file or a folder")
+def _geometry(row: Row) -> Geometry:
+    rpm = row.number("rpm", 60 * MIN_TURN_HZ, MAX_RPM, unit="rpm")
+    pairs = [item.partition("=") for item in row.text("orders").lower().split(",") if item.strip()]
+    if not all(equals for _, equals, _ in pairs):
+        raise row.error("orders", "write it as outer_race=3.585,inner_race=5.415")
+    orders = {part.strip(): order for part, _, order in pairs}
     try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeError as error:
-        raise UserError(f"{path}: not UTF-8 text; save the manifest as 'CSV UTF-8'") from error
-    for separator in ",;\t|":
-        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-        header: list[str] = []
-        try:
-            for cells in reader:
-                cells = [cell.strip() for cell in cells]
-                names = [cell.casefold() for cell in cells]
-                if {"path", "label"} <= set(names):
-                    if twice := [name for name in COLUMNS if names.count(name) > 1]:
-                        raise UserError(f"{path}: there are two columns named {twice[0]}")
-                    header = names
-                elif not header and reader.line_num > MAX_TITLE_LINES:
-                    break
-                elif header and any(cells[len(header) :]):
-                    raise UserError(
-                        f"{path}, line {reader.line_num}: more cells than the header has; "
-                        f"put quotes around a value that contains {separator!r}"
-                    )
-                elif header and any(cells):
-                    yield reader.line_num, dict(zip(header, cells, strict=False))
-        except csv.Error as error:
-            raise UserError(f"{path}, line {reader.line_num}: {error}") from error
-        if header:
-            return
-    raise UserError(f"{path}: no header row with the columns path and label")
-
-
-def _rpm(cell: str, where: str) -> float:
-    """A speed with either decimal mark. No roller turns at 1.797 rpm, so that means 1797."""
-    digits = re.sub(r"[\s']", "", cell.casefold().removesuffix("rpm"))
-    digits = re.sub(r"^([12]?\d)[.,](\d{3})(?![\de])", r"\1\2", digits)
-    try:
-        rpm = float(digits.replace(",", "."))
-    except ValueError:
-        rpm = 0
-    if not 60 * MIN_TURN_HZ <= rpm <= MAX_RPM:
-        raise UserError(
-            f"{where}: rpm is {cell!r}; give a number from {60 * MIN_TURN_HZ:.0f} to {MAX_RPM}, "
-            "or leave it empty"
-        )
-    return rpm
+        given = {"bearing": row.text("bearing") or None, "orders": orders or None}
+        bearing = WithBearing.model_validate(given)
+    except ValidationError as error:
+        where, problem = first_problem(error)
+        raise row.error(str(where[0]), problem) from error
+    return Geometry.model_construct(bearing=bearing.bearing, orders=bearing.orders, rpm=rpm)

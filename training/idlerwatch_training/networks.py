@@ -1,8 +1,4 @@
-"""The paper's network and ours.
-
-Each takes a batch of `features`, and gives (batch, experts, classes) logits and the global branch's
-attention. Experts learn separately, and held-out data decides how much each is believed.
-"""
+"""The paper's network and ours. Each takes a batch of an `InputMaker`'s inputs."""
 
 from dataclasses import dataclass
 
@@ -13,7 +9,10 @@ from torch import Tensor, nn
 
 from idlerwatch.diagnosis.classifier import probe
 from idlerwatch.dsp.features import FrontEnd
+from idlerwatch.dsp.features_rhythm import TURN
 from idlerwatch_training.attention import DSA, MultiFrequency
+from idlerwatch_training.linear_expert import LinearExpert
+from idlerwatch_training.rhythm_expert import Outputs, RhythmExpert
 
 Inputs = dict[str, Tensor]
 
@@ -36,7 +35,7 @@ class PaperNetwork(nn.Module):
 
     def __init__(self, front_end: FrontEnd, shape: Shape, classes: int) -> None:
         super().__init__()
-        frames, bins = probe(front_end)["spectrogram"].shape
+        _, frames, bins = probe(front_end)["spectrogram"].shape
         options = shape.heads, shape.iterations, frames
         self.bands = (
             MultiFrequency(bins, self.BAND_BINS, *options) if shape.multi_frequency else None
@@ -46,18 +45,18 @@ class PaperNetwork(nn.Module):
         # The paper gives no unit for its spectrogram. Training sets one, the same for all sound.
         self.unit = nn.Buffer(torch.ones(()))
 
-    def forward(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
+    def forward(self, inputs: Inputs) -> Outputs:
         x = inputs["spectrogram"] / self.unit
         h_g, scores = self.whole(x.unsqueeze(1))
         parts = [self.bands(x), h_g[:, 0]] if self.bands else [h_g[:, 0]]
-        return self.head(torch.cat(parts, dim=1))[:, None], scores
+        return Outputs(self.head(torch.cat(parts, dim=1))[:, None], scores)
 
 
-class RhythmNetwork(nn.Module):
-    """DSA on a compact spectrogram, beside the texture and the rhythm that it cannot see.
+class DefaultNetwork(nn.Module):
+    """The starter's rhythm expert, which never changes, and two experts that learn the data.
 
-    A second, linear expert reads the window's averages. With a few minutes of recordings it
-    carries over to another speed far better than any deep layer does.
+    The deep one is DSA on a compact spectrogram, beside the texture and rhythm that it cannot see.
+    The linear one reads the window's averages, and needs far fewer recordings.
     """
 
     EXPERTS, BAND_BINS, CEPSTRA, WIDTH = 2, 16, 32, 64
@@ -66,33 +65,22 @@ class RhythmNetwork(nn.Module):
 
     def __init__(self, front_end: FrontEnd, shape: Shape, classes: int) -> None:
         super().__init__()
-        sizes = {name: value.shape for name, value in probe(front_end).items()}
-        (_, bins), (groups, points) = sizes["spectrogram"], sizes["rhythm"]
-        (textures,), options = sizes["texture"], (shape.heads, shape.iterations, None)
-        cosines = scipy.fft.dct(np.eye(bins, dtype=np.float32), norm="ortho")
-        self.cosines = nn.Buffer(torch.tensor(cosines), persistent=False)
+        size = {name: value.shape[-1] for name, value in probe(front_end).items()}
+        bins, options = size["spectrogram"], (shape.heads, shape.iterations, None)
+        self.rhythm = RhythmExpert(size["combs"]).requires_grad_(False)
+        self.to_cepstra = nn.Buffer(_cosines(bins, self.CEPSTRA), persistent=False)
+        self.to_mean_cepstra = nn.Buffer(_cosines(size["spectrum"], self.CEPSTRA), persistent=False)
         self.bin_norm = nn.BatchNorm1d(bins, affine=False)
         self.cepstrum_norm = nn.BatchNorm1d(self.CEPSTRA, affine=False)
+        self.whole = DSA(1, self.CEPSTRA, *options)
         self.bands = None
         if shape.multi_frequency:
             self.bands = MultiFrequency(bins, self.BAND_BINS, *options)
-        self.whole = DSA(1, self.CEPSTRA, *options)
-        self.lines = nn.Sequential(
-            nn.Conv1d(groups, 16, 5, padding=2),
-            nn.ReLU(),
-            nn.Conv1d(16, 16, 4, stride=2, padding=1),
-            nn.BatchNorm1d(16),
-            nn.ReLU(),
-            nn.MaxPool1d(2),
-            nn.Flatten(),
-            nn.Dropout(0.2),
-        )
-        self.by_turn = nn.Linear(4 * points, self.WIDTH)
-        self.by_second = nn.Linear(4 * points, self.WIDTH)
         spectral = 3 * self.CEPSTRA + (self.bands.outputs if self.bands else 0)
-        self.spectral, self.texture = (
-            nn.Sequential(nn.BatchNorm1d(size), nn.Dropout(0.1), nn.Linear(size, self.WIDTH))
-            for size in (spectral, textures)
+        rhythmic = RhythmExpert.OUTPUTS + size["orders"] + size["pit"]
+        self.branches = nn.ModuleList(
+            nn.Sequential(nn.BatchNorm1d(count), nn.Dropout(0.1), nn.Linear(count, self.WIDTH))
+            for count in (spectral, size["texture"] + size["combs"], rhythmic)
         )
         self.join = nn.Sequential(
             nn.ReLU(),
@@ -102,52 +90,32 @@ class RhythmNetwork(nn.Module):
             nn.ReLU(),
         )
         self.head = nn.Linear(2 * self.WIDTH, classes)
-        averages = bins + self.CEPSTRA + textures + points // 2
-        self.averages = nn.Sequential(nn.BatchNorm1d(averages, affine=False), nn.Dropout(0.3))
-        self.linear_head = nn.Linear(averages, classes)
-        nn.init.zeros_(self.linear_head.weight)
+        self.linear = LinearExpert(size["spectrum"], size["orders"], classes)
 
-    def forward(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
-        x, rhythm, known = inputs["spectrogram"], inputs["rhythm"], inputs["speed_known"]
-        cepstra = _per_frame(self.cepstrum_norm, x @ self.cosines[:, : self.CEPSTRA])
+    def forward(self, inputs: Inputs) -> Outputs:
+        x, combs = inputs["spectrogram"], inputs["combs"]
+        cepstra = _per_frame(self.cepstrum_norm, x @ self.to_cepstra)
         h_g, scores = self.whole(cepstra.unsqueeze(1))
-        mean = cepstra.mean(1, keepdim=True)
-        spread = ((cepstra - mean).square().mean(1) + 1e-3).log()
-        spectral = [h_g[:, 0], mean[:, 0], spread]
+        spread = ((cepstra - cepstra.mean(1, keepdim=True)).square().mean(1) + 1e-3).log()
+        spectral = [h_g[:, 0], spread, inputs["spectrum"] @ self.to_mean_cepstra]
         if self.bands:
-            coarse = nn.functional.avg_pool1d(x.mT, 2, ceil_mode=True).mT
-            spectral.append(self.bands(_per_frame(self.bin_norm, coarse)))
-        lines = self.lines(rhythm)
-        branches = [
-            self.spectral(torch.cat(spectral, dim=1)),
-            self.texture(inputs["texture"]),
-            known * self.by_turn(lines) + (1 - known) * self.by_second(lines),
-        ]
+            spectral.append(self.bands(_per_frame(self.bin_norm, x)))
+
+        # A hiss that does not sway with the roller dilutes the belt's noise, which does.
+        texture = torch.cat([inputs["texture"], combs[:, TURN]], dim=1)
+        summary = self.rhythm.summary(combs)
+        rhythmic = torch.cat([summary, inputs["orders"], inputs["pit"]], dim=1)
+        heard = torch.cat(spectral, dim=1), texture, rhythmic
+        branches = [branch(values) for branch, values in zip(self.branches, heard, strict=True)]
         deep = self.head(self.join(torch.stack(branches, dim=1)))
-        by_order = rhythm[:, :, : rhythm.shape[2] // 2].mean(1)
-        averages = torch.cat([x.mean(1) @ self.cosines, spread, inputs["texture"], by_order], dim=1)
-        return torch.stack([deep, self.linear_head(self.averages(averages))], dim=1), scores
+        logits = torch.stack([deep, self.linear(inputs)], dim=1)
+        return Outputs(logits, scores, self.rhythm.decide(summary))
+
+
+def _cosines(bins: int, count: int) -> Tensor:
+    """The (bins, count) matrix that takes a log spectrum to its first cepstral coefficients."""
+    return torch.tensor(scipy.fft.dct(np.eye(bins, dtype=np.float32), norm="ortho")[:, :count])
 
 
 def _per_frame(norm: nn.Module, x: Tensor) -> Tensor:
     return norm(x.flatten(0, 1)).reshape(x.shape)
-
-
-class Model(nn.Module):
-    """A network with its calibration and its sense of the familiar: what a model file holds."""
-
-    def __init__(self, front_end: FrontEnd, shape: Shape, classes: int) -> None:
-        super().__init__()
-        self.front_end, self.shape = front_end, shape
-        kind = RhythmNetwork if front_end.compact else PaperNetwork
-        self.network = kind(front_end, shape, classes)
-        (bands,) = probe(front_end)["timbre"].shape
-        self.belief = nn.Buffer(torch.full((kind.EXPERTS,), 1 / kind.EXPERTS))
-        self.usual_timbre = nn.Buffer(torch.zeros(bands))
-        self.whitening = nn.Buffer(torch.zeros(bands, bands))
-
-    def forward(self, inputs: Inputs) -> tuple[Tensor, Tensor, Tensor]:
-        """Probabilities, strangeness (above 1 the sound is unfamiliar) and global attention."""
-        logits, attention = self.network(inputs)
-        strangeness = ((inputs["timbre"] - self.usual_timbre) @ self.whitening).square().sum(1)
-        return torch.softmax(self.belief @ logits, dim=1), strangeness, attention

@@ -24,8 +24,12 @@ class Preset:
     batch: int
     augment: bool
     max_gradient: float | None = None
+    patience: int = 3
+    """Epochs without improvement after which training skips to its closing ones."""
+    balanced: bool = True
+    """Labels are drawn equally often, however many examples each has."""
     caution: float = 0
-    """Labels are drawn equally often, except that healthy counts as this share of them if more."""
+    """Healthy is then drawn as often as this share of the labels together, if that is more."""
     shape: Shape = field(default_factory=Shape)
 
 
@@ -50,7 +54,7 @@ PAPER = Preset(
 )
 
 DEFAULT = Preset(
-    FrontEnd("A", FRAME, compact=True),
+    FrontEnd("A", 4 * FRAME, compact=True),
     loss=nn.CrossEntropyLoss(label_smoothing=0.02),
     optimiser=lambda weights: torch.optim.AdamW(weights, 3e-3, weight_decay=0.05, fused=True),
     schedule=lambda done: min(0.1 + 30 * done, 1, 2.5 * (1 - done)),
@@ -63,7 +67,14 @@ DEFAULT = Preset(
 PRESETS = {"default": DEFAULT, "paper": PAPER}
 
 
+def keeps_weights(card: ModelCard) -> bool:
+    """False for a default model of format 1, whose network had other inputs."""
+    return card.format > 1 or not card.front_end.compact
+
+
 def preset_of(card: ModelCard) -> Preset:
     """The recipe that made a model, to go on training it."""
+    if not keeps_weights(card):
+        return DEFAULT
     preset = DEFAULT if card.front_end.compact else PAPER
     return replace(preset, front_end=card.front_end, shape=Shape(**card.network))

@@ -4,16 +4,19 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
-from idlerwatch.audio.decode import read_windows, recordings_in
+from idlerwatch.audio.decode import IncompleteRecording, read_windows, recordings_in
 from idlerwatch.core.errors import UserError
+from idlerwatch.diagnosis.geometry import Geometry
 from idlerwatch.dsp.types import Array
 from idlerwatch.simulation.dataset import MANIFEST
 from idlerwatch_training.labels import Spellings
-from idlerwatch_training.manifest import Recording, read_manifest
+from idlerwatch_training.manifest import Recording, completed, read_manifest
+from idlerwatch_training.progress import say
 
 HELD_OUT_SHARE = 0.15
 
@@ -49,13 +52,15 @@ def find_recordings(data: Path) -> list[Recording]:
     ]
 
 
-def tidy(recordings: list[Recording], turn_hz: float | None, spell: Spellings) -> list[Recording]:
-    """One spelling per label, a group for each, and no copies, which would leak across a split."""
+def tidy(recordings: list[Recording], geometry: Geometry, spell: Spellings) -> list[Recording]:
+    """One spelling per label, a group for each, and no copies, which would leak across a split.
+
+    `geometry` fills in the speed and the bearing of recordings that have none of their own.
+    """
     unique: dict[bytes | Path, Recording] = {}
     for given in recordings:
-        recording = Recording(
-            given.path, spell(given.label), given.group or str(given.path), given.turn_hz or turn_hz
-        )
+        group, own = given.group or str(given.path), completed(given.geometry, geometry)
+        recording = Recording(given.path, spell(given.label), group, own)
         first = unique.setdefault(_identity(recording.path), recording)
         if first.label != recording.label:
             copy = "" if first.path == recording.path else f" (as {recording.path})"
@@ -76,12 +81,24 @@ def _identity(path: Path) -> bytes | Path:
 def usable_windows(path: Path) -> Iterator[Array]:
     """The first channel's seconds, without those that are constant or not numbers."""
     count = 0
-    for window in read_windows(path):
-        if np.isfinite(window[0]).all() and np.ptp(window[0]) > 0:
-            count += 1
-            yield window[0]
+    try:
+        for window in read_windows(path):
+            if np.isfinite(window[0]).all() and np.ptp(window[0]) > 0:
+                count += 1
+                yield window[0]
+    except IncompleteRecording as error:
+        if not count:
+            raise
+        say(f"{error}. Its first {count} s are used.")
     if not count:
         raise UserError(f"{path}: the first channel is silent")
+
+
+def usable_clips(path: Path, seconds: int) -> Iterator[Array]:
+    """`usable_windows`, stacked `seconds` at a time. The last clip may be shorter."""
+    windows = usable_windows(path)
+    while clip := list(islice(windows, seconds)):
+        yield np.stack(clip)
 
 
 def held_out_groups(seconds: dict[Recording, float], seed: int) -> set[str]:

@@ -1,36 +1,40 @@
 """An evaluation as text, and as one self-contained page."""
 
 import base64
-from html import escape
+import io
+from datetime import datetime
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
-import av
+import jinja2
 import numpy as np
+from PIL import Image
 
-from idlerwatch.diagnosis.classifier import Classifier
+from idlerwatch.core.files import replacing
+from idlerwatch.diagnosis.classifier import UNFAMILIAR, UNIDENTIFIED, Classifier
+from idlerwatch.diagnosis.faults import CONDITIONS
 from idlerwatch.dsp.bands import split_bands
-from idlerwatch.dsp.features import features
 from idlerwatch.dsp.spectrogram import PAPER_HOP, weighted_stft
 from idlerwatch.dsp.types import Array
-from idlerwatch_training.evaluate import Evaluation, Shown
+from idlerwatch_training.evaluate import Evaluation, Window
+from idlerwatch_training.recordings import usable_windows
 
 FIGURES = {
-    "accuracy": "Accuracy",
+    "accuracy": "Accuracy, trusted or not",
     "balanced_accuracy": "Balanced accuracy",
-    "healthy_false_positive_rate": "Healthy false-positive rate",
-    "trusted_false_positive_rate": "  counting only trusted labels",
     "trusted_share": "Windows trusted",
+    "trusted_right": "Trusted and right",
+    "trusted_wrong": "Trusted and wrong",
+    "healthy_false_positive_rate": "Healthy false-positive rate",
+    "trusted_false_positive_rate": "The same, of trusted windows",
     "calibration_error": "Calibration error",
 }
-STYLE = """
-body { font: 15px system-ui, sans-serif; margin: 2em auto; max-width: 70em; padding: 0 1em }
-pre, div { overflow-x: auto }
-table { border-collapse: collapse }
-td, th { padding: .3em .5em; text-align: right; border: 1px solid #ddd }
-thead th { writing-mode: vertical-rl; rotate: 180deg; text-align: left }
-figure { display: inline-block; margin: 0 1em 1em 0 }
-img { width: 15em; height: 15em; image-rendering: pixelated; display: block }
-"""
+MEANINGS = {code: meaning.description for code, meaning in CONDITIONS.items()} | {
+    UNIDENTIFIED: "knocking, at no rate that the geometry explains",
+    UNFAMILIAR: "no idler's sound; the right answer is not to be trusted",
+}
+MAX_CONFUSIONS, MAX_PICTURED = 10, 4
 
 
 def _percent(share: float | None) -> str:
@@ -40,68 +44,58 @@ def _percent(share: float | None) -> str:
 def as_text(result: Evaluation) -> str:
     summary = result.summary()
     width = max(map(len, [*result.labels, "Label"]))
-    lines = [f"{'Label':{width}}  Precision  Recall  Windows"]
+    lines = [f"{'Label':{width}}  Precision  Recall  Trusted  Windows"]
     for label, row in summary["classes"].items():
-        precision, recall = _percent(row["precision"]), _percent(row["recall"])
-        lines.append(f"{label:{width}}  {precision:>9}  {recall:>6}  {row['windows']:>7}")
+        precision, recall, trusted = (_percent(row[k]) for k in ("precision", "recall", "trusted"))
+        lines.append(
+            f"{label:{width}}  {precision:>9}  {recall:>6}  {trusted:>7}  {row['windows']:>7}"
+        )
     lines.append("")
     lines += [f"{title:31}{_percent(summary[key]):>7}" for key, title in FIGURES.items()]
     return "\n".join(lines)
 
 
 def write_page(result: Evaluation, classifier: Classifier, out: Path) -> None:
-    title = escape(f"Evaluation of {classifier.path.name}")
-    examples = [*result.right.values(), *result.wrong.values()]
-    out.write_text(
-        f"""<!doctype html>
-<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
-<title>{title}</title><style>{STYLE}</style>
-<h1>{title}</h1><p>Trained on {escape(classifier.card.trained_on)}.</p>
-<pre>{escape(as_text(result))}</pre>
-{"".join(f"<p>Left out: {escape(failure)}</p>" for failure in result.failures)}
-<h2>Confusion matrix</h2><p>Windows by true label (rows) and the model's label (columns).</p>
-<div>{_matrix(result)}</div>
-<h2>Attention maps</h2><p>Time runs across, over one second. In a map, each row shows which moments
-one moment attends to in the global branch. Darker is more.</p>
-{"".join(_example(example, classifier) for example in examples)}
-</html>""",
-        encoding="utf-8",
-        errors="replace",
+    confusions = result.confusions()[:MAX_CONFUSIONS]
+    wrong = [(each.truth, each.answer) for each in confusions]
+    right = [(truth, answer) for truth, answer in result.examples if truth == answer]
+    pictured = [result.examples[key] for key in wrong[:MAX_PICTURED] + right[:MAX_PICTURED]]
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
     )
+    templates.filters["percent"] = _percent
+    page = templates.get_template("report.html").render(
+        result=result,
+        summary=result.summary(),
+        model=classifier,
+        data=result.data.resolve(),
+        date=datetime.now().astimezone(),
+        figures=FIGURES,
+        meanings=MEANINGS,
+        confusions=confusions,
+        examples=[_example(window, classifier) for window in pictured],
+    )
+    with replacing(out) as partial:
+        partial.write_text(page, encoding="utf-8", errors="replace")
 
 
-def _matrix(result: Evaluation) -> str:
-    names = [escape(label) for label in result.labels]
-    rows = []
-    for name, counts in zip(names, result.confusion, strict=True):
-        cells = (
-            f'<td style="background: rgb(70 140 230 / {n / counts.sum():.2f})">{n}' if n else "<td>"
-            for n in counts
-        )
-        rows.append(f"<tr><th>{name}{''.join(cells)}")
-    return f"<table><thead><tr><td><th>{'<th>'.join(names)}<tbody>{''.join(rows)}</table>"
-
-
-def _example(example: Shown, classifier: Classifier) -> str:
-    recording, second, window, opinion = example
-    front_end = classifier.card.front_end
-    inputs = features(front_end, window, split_bands(window), recording.turn_hz)
+def _example(window: Window, classifier: Classifier) -> dict[str, Any]:
+    sound = next(islice(usable_windows(window.recording.path), window.second, None))[None]
+    maker = classifier.input_maker([window.recording.geometry])
+    inputs = maker.inputs(np.zeros(1, int), sound, split_bands(sound))
     (attention,) = classifier.run(inputs, "attention")
-    magnitudes = weighted_stft(window, hop=PAPER_HOP, weighting=front_end.weighting)
-    heading = (
-        f"{recording.path.name} at {second} s: {recording.label}, heard as {opinion.label} "
-        f"({opinion.confidence:.0%}{'' if opinion.trusted else ', not trusted'})"
-    )
-    figures = [_figure(np.log(magnitudes.T[::-1] + 1e-9), "Spectrogram, 0 to 22 kHz")]
-    figures += [_figure(np.sqrt(head), f"Head {n}") for n, head in enumerate(attention, 1)]
-    return f"<h3>{escape(heading)}</h3>{''.join(figures)}"
+    weighting = classifier.card.front_end.weighting
+    magnitudes = weighted_stft(sound[0], hop=PAPER_HOP, weighting=weighting)
+    pictures = {"Spectrogram, 0 to 22 kHz": _png(np.log(magnitudes.T[::-1] + 1e-9))}
+    pictures |= {f"Head {n}": _png(np.sqrt(head)) for n, head in enumerate(attention[0], 1)}
+    return {**window._asdict(), "pictures": pictures}
 
 
-def _figure(values: Array, caption: str) -> str:
+def _png(values: Array) -> str:
+    """A grey picture of (rows, columns) values, darker for more, in base 64."""
     shades = np.interp(values, np.quantile(values, [0.05, 0.999]), [255, 0]).astype(np.uint8)
-    encoder = av.CodecContext.create("png", "w")
-    encoder.height, encoder.width = shades.shape
-    encoder.pix_fmt = "gray"
-    (packet,) = encoder.encode(av.VideoFrame.from_ndarray(shades, format="gray"))
-    source = "data:image/png;base64," + base64.b64encode(bytes(packet)).decode()
-    return f'<figure><img src="{source}" alt=""><figcaption>{caption}</figcaption></figure>'
+    file = io.BytesIO()
+    Image.fromarray(shades).save(file, "png")
+    return base64.b64encode(file.getvalue()).decode()

@@ -1,68 +1,72 @@
 """Rebuilds the bundled starter model from simulated sound: python -m idlerwatch_training.starter"""
 
-from collections.abc import Iterator
+import math
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
+import torch
 import typer
 
-from idlerwatch.diagnosis.catalogue import CATALOGUE
-from idlerwatch.diagnosis.classifier import STARTER, UNFAMILIAR
-from idlerwatch.diagnosis.faults import CONDITIONS
-from idlerwatch.diagnosis.geometry import PAPER_IDLER, Geometry
-from idlerwatch.simulation.acoustics import log_uniform
-from idlerwatch.simulation.dataset import recording, site_seed
-from idlerwatch_training.augment import mix
-from idlerwatch_training.examples import SPEED_HIDDEN, Example, Examples
-from idlerwatch_training.foreign import foreign_sound
+from idlerwatch.diagnosis.classifier import STARTER
+from idlerwatch.dsp.features_rhythm import COMBS
+from idlerwatch_training.calibration import DEEP_FIRST
+from idlerwatch_training.examples import Examples
+from idlerwatch_training.labels import HEALTHY, comb_of
+from idlerwatch_training.model import Calibrated, Model
 from idlerwatch_training.presets import DEFAULT
 from idlerwatch_training.progress import track
-from idlerwatch_training.train import Job, build
+from idlerwatch_training.rhythm_expert import RHYTHMS, RhythmExpert
+from idlerwatch_training.starter_sound import starter_clips
+from idlerwatch_training.train import Job, fit, publish
+from idlerwatch_training.trust import mark_out
 
 SEED = 1_000_003
 """No data set of `idlerwatch simulate` shares a site with the starter unless given this seed."""
-MARGIN = 0.85
-"""It has heard no real idler, so it does not even trust itself on its oddest examples."""
-CAUTION = 0.5
-"""It speaks at every site from the first day, and nearly all the idlers there are healthy."""
-HEALTHY_S, FAULT_S = 8, 1
-INTRUSION_DB = (-20, 3)
-"""A healthy idler is still healthy with foreign sound over it."""
+CLIPS = 20_000
+PRESET = replace(
+    DEFAULT,
+    front_end=replace(DEFAULT.front_end, uses_speed=True),
+    batch=256,
+    patience=DEFAULT.epochs,
+    balanced=False,  # `starter_clips` draws each kind of sound as often as it should be expected
+)
+REACH = {"A0": math.inf}
+"""It has heard no real machine, so no timbre is evidence of a fault."""
 
 
-def _geometry(rng: np.random.Generator) -> Geometry:
-    """The paper's bearing half the time, at the speeds of slow and fast belts."""
-    bearing = PAPER_IDLER.bearing if rng.random() < 0.5 else str(rng.choice(sorted(CATALOGUE)))
-    return Geometry.model_validate({"bearing": bearing, "rpm": log_uniform(rng, 170, 900)})
+def simulate(clips: int, folder: Path) -> Examples:
+    made = track(starter_clips(clips, SEED), "Simulating", clips)
+    return Examples(chain.from_iterable(made), PRESET.front_end, folder)
 
 
-def _examples(sites: int) -> Iterator[Example]:
-    rng = np.random.default_rng(SEED)
-    for number in track(range(sites), "Simulating", sites):
-        geometry, held_out = _geometry(rng), number % 12 == 0
-        for label in CONDITIONS:
-            seconds = HEALTHY_S if label == "A0" else FAULT_S
-            noise_db = rng.uniform(-6, 4)
-            for window in recording(label, geometry, site_seed(SEED, number), seconds, noise_db):
-                turn_hz = geometry.turn_hz if rng.random() > SPEED_HIDDEN else None
-                yield Example(window, turn_hz, label, held_out)
-                for _ in range(2 if label == "A0" else 0):
-                    other = foreign_sound(rng)
-                    intruded = mix(window, other, rng.uniform(*INTRUSION_DB))
-                    yield Example(intruded, turn_hz, label, held_out, varied=not held_out)
-                    if rng.random() < 0.25:
-                        yield Example(other, turn_hz, UNFAMILIAR, held_out)
+def train_rhythm_expert(examples: Examples, job: Job, attention: bool = True) -> RhythmExpert:
+    by_comb = examples.regrouped(RHYTHMS, lambda label: comb_of(label) or HEALTHY, "combs")
+    torch.manual_seed(job.seed)
+    expert = RhythmExpert(examples.column("combs", np.array(0)).shape[-1], attention)
+    calibrated = Calibrated(expert, experts=1)
+    fit(calibrated, by_comb, job)
+    job.checkpoint.unlink()
+    for weights in expert.decide.parameters():
+        weights.data *= calibrated.belief
+    return expert
 
 
-def main(out: Path = STARTER, sites: int = 800, epochs: int = 10) -> None:
-    front_end = replace(DEFAULT.front_end, uses_speed=True)
-    preset = replace(DEFAULT, front_end=front_end, epochs=epochs, caution=CAUTION)
-    job = Job(out, preset=preset, seed=SEED)
-    examples = Examples(_examples(sites), front_end, out.parent)
-    familiar = ~examples.varied & ~examples.held_out & ~examples.labelled(UNFAMILIAR)
-    trained_on = f"simulated idlers at {sites} simulated sites, and no real sound"
-    build(job, examples, trained_on, familiar, MARGIN)
+def train_starter(examples: Examples, rhythm: RhythmExpert, job: Job, clips: int) -> None:
+    torch.manual_seed(job.seed)
+    model = Model(job.preset.front_end, job.preset.shape, len(examples.labels))
+    model.get_submodule("network.rhythm").load_state_dict(rhythm.state_dict())
+    model.belief[:] = torch.tensor(DEEP_FIRST)
+    model.needs[:] = torch.tensor([[comb_of(x) == comb for x in examples.labels] for comb in COMBS])
+    mark_out(model, examples, np.flatnonzero(examples.held_out), REACH, recorded=np.arange(0))
+    fit(model, examples, job)
+    publish(model, examples, job, f"{clips} clips of simulated machines, and no real sound")
+
+
+def main(out: Path = STARTER, clips: int = CLIPS) -> None:
+    job, examples = Job(out, preset=PRESET, seed=SEED), simulate(clips, out.parent)
+    train_starter(examples, train_rhythm_expert(examples, job), job, clips)
 
 
 if __name__ == "__main__":

@@ -2,12 +2,14 @@
 
 import hashlib
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+from pydantic import ValidationError
 
 from idlerwatch.audio.decode import duration_s
 from idlerwatch.core.errors import UserError
@@ -15,14 +17,16 @@ from idlerwatch.diagnosis.classifier import UNFAMILIAR, Classifier
 from idlerwatch.diagnosis.faults import fault_of
 from idlerwatch.diagnosis.geometry import Geometry
 from idlerwatch.dsp.types import Array
-from idlerwatch_training.calibration import DEEP_FIRST, LINEAR_FIRST, domain
-from idlerwatch_training.examples import Examples, Variety, from_recordings
+from idlerwatch_training.calibration import DEEP_FIRST, LINEAR_FIRST
+from idlerwatch_training.examples import SAMPLE_ROWS, Examples, Variety, from_recordings
 from idlerwatch_training.export import export, load_weights
-from idlerwatch_training.fitting import Fitting, process_group, read_checkpoint
-from idlerwatch_training.labels import HEALTHY, Spellings, names_a_fault, part_of
-from idlerwatch_training.manifest import Recording
-from idlerwatch_training.networks import Model, PaperNetwork
-from idlerwatch_training.presets import DEFAULT, Preset
+from idlerwatch_training.fitting import Fitting, Position, process_group, read_checkpoint
+from idlerwatch_training.foreign import CLIP_S
+from idlerwatch_training.labels import HEALTHY, Spellings, comb_of, names_a_fault, part_of
+from idlerwatch_training.manifest import Recording, completed
+from idlerwatch_training.model import Calibrated, Model
+from idlerwatch_training.networks import PaperNetwork
+from idlerwatch_training.presets import DEFAULT, Preset, keeps_weights
 from idlerwatch_training.progress import is_leader, say, track
 from idlerwatch_training.recordings import (
     find_recordings,
@@ -31,16 +35,16 @@ from idlerwatch_training.recordings import (
     tidy,
     usable_windows,
 )
+from idlerwatch_training.trust import mark_out
 
 FOLD_IN_SHARE = 0.25
 """A held-out share above this is too much of the data to leave unlearned."""
-SITE_MARGIN = 2.5
-"""A site's real faults sound unlike its training data, and the model must still be heard then."""
+RECORDED_REACH, SIMULATED_REACH = 2.5, 1.0
+"""How far from its training sound a label is trusted, where 1 is the edge of that sound. One with
+real recordings must still be heard at another speed. A simulated hiss is only a guess."""
 SITE_CAUTION = 0.35
 """A faint simulated hiss is much like a healthy idler that was not recorded, which must win."""
 MAX_NOISE_S = 600
-SAMPLE_ROWS = 20_000
-"""Enough examples to estimate a mean or a covariance."""
 
 
 @dataclass(frozen=True)
@@ -48,8 +52,8 @@ class Job:
     out: Path
     data: Path | None = None
     healthy: Path | None = None
-    geometry: Geometry | None = None
-    """The faults to simulate, and the speed of recordings that have no rpm of their own."""
+    geometry: Geometry = field(default_factory=Geometry)
+    """The bearing and the speed of recordings that have none of their own."""
     noise: Path | None = None
     init: Classifier | None = None
     preset: Preset = DEFAULT
@@ -66,109 +70,132 @@ def train(job: Job) -> None:
     if job.out.exists() and job.out.suffix.lower() != ".onnx":
         raise UserError(f"{job.out}: exists and is not a model; give a name that ends in .onnx")
     read_checkpoint(job.checkpoint)
-    geometry = _simulated_geometry(job)
-    seconds = _gather(job, geometry)
+    simulating = bool(job.healthy or (job.init and job.init.card.geometry))
+    seconds = _gather(job, simulating)
+    facts = _geometry_facts(list(seconds), simulating)
     held_out = held_out_groups(seconds, job.seed)
     held_s = sum(length for recording, length in seconds.items() if recording.group in held_out)
     fold_in = held_s > FOLD_IN_SHARE * sum(seconds.values())
     _describe_split(list(seconds), held_out, fold_in)
 
     preset = job.preset
-    speeds = [bool(recording.turn_hz) for recording in seconds]
+    speeds = [bool(recording.geometry.turn_hz) for recording in seconds]
     if any(speeds) and not all(speeds):
-        say("Only some recordings have an rpm, so the model will not use the speed.")
+        say("Only some recordings have an rpm, so the model will make less use of the speed.")
     front_end = replace(preset.front_end, uses_speed=all(speeds) and preset.front_end.compact)
-    caution = SITE_CAUTION if geometry else preset.caution
+    caution = SITE_CAUTION if simulating else preset.caution
     job = replace(job, preset=replace(preset, front_end=front_end, caution=caution))
 
     trained_on = f"{sum(seconds.values()):.0f} s of sound in {len(seconds)} recordings"
-    trained_on += ", with simulated faults laid over the healthy ones" if geometry else ""
+    trained_on += ", with simulated faults laid over the healthy ones" if simulating else ""
     say(f"Preparing {trained_on}.")
-    variety = Variety(preset.augment, fold_in, _noises(job.noise), geometry)
+    variety = Variety(preset.augment, fold_in, _noises(job.noise), facts.get("geometry"))
     made = from_recordings(seconds, held_out, variety, job.seed)
-    stream = chain.from_iterable(track(made, "Preparing", sum(seconds.values())))
-    examples = Examples(stream, front_end, job.out.parent)
-    familiar = ~examples.labelled(UNFAMILIAR)
-    build(job, examples, trained_on, familiar, SITE_MARGIN, fold_in=fold_in, geometry=geometry)
-
-
-def build(
-    job: Job,
-    examples: Examples,
-    trained_on: str,
-    familiar: Array,
-    margin: float,
-    *,
-    fold_in: bool = False,
-    geometry: Geometry | None = None,
-) -> None:
-    """Fit, calibrate and export. The model trusts itself `margin` times as far as `familiar`."""
-    preset, labels = job.preset, examples.labels
-    torch.manual_seed(job.seed)
-    model = Model(preset.front_end, preset.shape, len(labels))
-    sample = np.random.default_rng(job.seed).permutation(np.flatnonzero(familiar))[:SAMPLE_ROWS]
-    timbres = examples.column("timbre", sample)
-    model.usual_timbre[:], model.whitening[:] = map(torch.tensor, domain(timbres, margin))
-    if preset.front_end.compact:
-        model.belief[:] = torch.tensor(DEEP_FIRST if geometry else LINEAR_FIRST)
-    if job.init:
-        load_weights(model, labels, job.init)
-        if lost := [label for label in job.init.labels if label not in labels]:
-            say(f"The data has no {', '.join(lost)}, so the new model will not know these.")
-    elif isinstance(model.network, PaperNetwork):
-        peaks = examples.column("spectrogram", sample[:100]).max(axis=(1, 2))
-        model.network.unit.fill_(float(np.mean(peaks)) / PaperNetwork.USUAL_PEAK)
-
-    options = (labels, preset.front_end, preset.shape, preset.epochs, job.seed, fold_in)
-    start = job.init.card.sha256 if job.init else ""
-    content = timbres.tobytes() + examples.targets.tobytes() + examples.held_out.tobytes()
-    content += b"".join(value.tobytes() for value in examples.inputs(sample[:20]).values())
-    fingerprint = hashlib.sha256(f"{options}{start}".encode() + content).hexdigest()
-    with process_group() as device:
-        end = Fitting(model, examples, preset, device, job.seed, fold_in).run(
-            job.checkpoint, fingerprint
-        )
+    count = sum(-(-int(length) // CLIP_S) for length in seconds.values())
+    clips = chain.from_iterable(track(made, "Preparing", count))
+    examples = Examples(clips, front_end, job.out.parent)
+    model = untrained_model(examples, job)
+    end = fit(model, examples, job, fold_in)
+    score = "It has not been tested: run `idlerwatch evaluate` on other recordings."
+    if end.accuracy is not None:
+        when = ", before they joined" if fold_in else ""
+        score = f"Balanced accuracy on the held-out groups{when}: {end.accuracy:.1%}."
+        score += " Their faults were simulated." if simulating and not job.data else ""
     if is_leader():
-        export(model, labels, job.out, trained_on, geometry)
-        job.checkpoint.unlink(missing_ok=True)
-        score = "It has not been tested: run `idlerwatch evaluate` on other recordings."
-        if end.accuracy is not None:
-            when = ", before they joined" if fold_in else ""
-            score = f"Balanced accuracy on the held-out groups{when}: {end.accuracy:.1%}."
-            score += " Their faults were simulated." if geometry and not job.data else ""
+        publish(model, examples, job, trained_on, **facts)
         print(f"Wrote {job.out}. {score}")
 
 
-def _simulated_geometry(job: Job) -> Geometry | None:
-    """A site's model goes on learning its simulated faults when tuned, or it would forget them."""
-    earlier = job.init.card.geometry if job.init else None
-    if not (job.healthy or earlier):
-        return None
-    geometry = job.geometry if job.geometry and job.geometry.part_orders() else earlier
-    if not geometry:
+def untrained_model(examples: Examples, job: Job) -> Model:
+    """A model with the weights that training starts from, and its grounds for trust."""
+    preset, labels = job.preset, examples.labels
+    torch.manual_seed(job.seed)
+    model = Model(preset.front_end, preset.shape, len(labels))
+    familiar = np.flatnonzero(~examples.labelled(UNFAMILIAR))
+    sample = np.random.default_rng(job.seed).permutation(familiar)[:SAMPLE_ROWS]
+    if preset.front_end.compact:
+        model.belief[:] = torch.tensor(DEEP_FIRST if examples.simulated.any() else LINEAR_FIRST)
+        load_weights(model, labels, Classifier(), "network.rhythm.")
+    if job.init and keeps_weights(job.init.card):
+        load_weights(model, labels, job.init)
+    elif job.init:
+        say(f"{job.init.path} has an earlier network, so only its labels and geometry are kept.")
+    elif isinstance(model.network, PaperNetwork):
+        peaks = examples.column("spectrogram", sample[:100]).max(axis=(1, 2))
+        model.network.unit.fill_(float(np.mean(peaks)) / PaperNetwork.USUAL_PEAK)
+    if job.init and (lost := [label for label in job.init.labels if label not in labels]):
+        say(f"The data has no {', '.join(lost)}, so the new model will not know these.")
+
+    recorded = np.flatnonzero(~examples.varied & ~examples.simulated)
+    # A simulated knock is trusted only for its depth, since healthy bearings have faint ones.
+    reach = {label: SIMULATED_REACH for label in labels if not comb_of(label)}
+    reach |= {labels[target]: RECORDED_REACH for target in set(examples.targets[recorded])}
+    mark_out(model, examples, sample, reach, recorded)
+    return model
+
+
+def fit(model: Calibrated, examples: Examples, job: Job, fold_in: bool = False) -> Position:
+    """Train and calibrate, from the checkpoint if it is of the same data, options and start."""
+    preset = job.preset
+    options = (examples.labels, preset.front_end, preset.shape, preset.epochs, job.seed, fold_in)
+    fingerprint = hashlib.sha256(f"{options}{job.init and job.init.card.sha256}".encode())
+    spaced = np.linspace(0, len(examples.targets) - 1, 50).astype(int)
+    start = [value.numpy() for value in model.state_dict().values()]
+    for values in (examples.targets, examples.held_out, *examples.inputs(spaced).values(), *start):
+        fingerprint.update(values.tobytes())
+    with process_group() as device:
+        fitting = Fitting(model, examples, preset, device, job.seed, fold_in)
+        end = fitting.run(job.checkpoint, fingerprint.hexdigest())
+    model.cpu()
+    return end
+
+
+def publish(model: Model, examples: Examples, job: Job, trained_on: str, **facts: Any) -> None:
+    export(model, examples.labels, job.out, trained_on, **facts)
+    job.checkpoint.unlink(missing_ok=True)
+
+
+def _geometry_facts(recordings: list[Recording], simulating: bool) -> dict[str, Any]:
+    """What the model's card says of the bearing and the speeds that it is for."""
+    geometries = [r.geometry for r in recordings if r.label == HEALTHY or not simulating]
+    known = [each for each in geometries if each.turn_hz and each.part_orders()]
+    if simulating and len(known) < len(geometries):
         raise UserError(
             "--healthy needs the geometry, such as --bearing 6204 --belt-speed 1.6 "
             "--roller-diameter 89"
         )
-    return geometry
+    if len({str(each.part_orders()) for each in geometries}) > 1 or not known:
+        if simulating:
+            raise UserError("--healthy takes recordings of one bearing; train a model for each")
+        return {}
+    slowest = min(known, key=lambda each: each.turn_hz or 0)
+    try:
+        slowest = Geometry.model_validate(slowest.model_dump())
+    except ValidationError as error:
+        raise UserError("this bearing would knock too fast to follow; check the rpm") from error
+    if not simulating:
+        return {"bearing_heard": slowest}
+    fastest_hz = max(each.turn_hz or 0 for each in known)
+    return {"geometry": slowest, "turns_hz": (slowest.turn_hz, fastest_hz)}
 
 
-def _gather(job: Job, simulated: Geometry | None) -> dict[Recording, float]:
+def _gather(job: Job, simulating: bool) -> dict[Recording, float]:
     """Every recording with its length. All are opened now, so a bad one stops the run early."""
     found = find_recordings(job.data) if job.data else []
-    if job.healthy and job.healthy.suffix.lower() == ".csv":
+    if job.healthy and job.healthy.suffix.lower() in (".csv", ".xlsx"):
         found += [r for r in find_recordings(job.healthy) if not fault_of(r.label.strip())]
     elif job.healthy:
         found += [Recording(path, HEALTHY) for path in _healthy_files(job.healthy)]
-    spell = Spellings(job.init.labels if job.init else None)
-    if simulated:
+    spell, geometry = Spellings(job.init.labels if job.init else None), job.geometry
+    if simulating:
         found = [replace(recording, label=part_of(spell(recording.label))) for recording in found]
-    speeds = [geometry.turn_hz for geometry in (job.geometry, simulated) if geometry]
-    recordings = tidy(found, next(filter(None, speeds), None), spell)
+    if job.init and job.init.card.geometry:
+        geometry = completed(geometry, job.init.card.geometry)
+    recordings = tidy(found, geometry, spell)
     labels = {recording.label for recording in recordings} - {UNFAMILIAR}
-    if simulated and HEALTHY not in labels:
+    if simulating and HEALTHY not in labels:
         raise UserError("there is no healthy recording to lay faults over; add --healthy DIR")
-    if not simulated and len(labels) < 2:
+    if not simulating and len(labels) < 2:
         raise UserError(
             f"{job.data}: {''.join(labels) or UNFAMILIAR} is the only label, and a model needs "
             "two; with healthy sound alone, use --healthy"

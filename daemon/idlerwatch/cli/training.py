@@ -4,16 +4,27 @@ import json
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from idlerwatch.cli.geometry import Bearing, BeltSpeed, Orders, RollerDiameter, Rpm, parse_geometry
+from idlerwatch.cli.geometry import (
+    Bearing,
+    BeltSpeed,
+    Orders,
+    RollerDiameter,
+    Rollers,
+    Rpm,
+    parse_geometry,
+)
 from idlerwatch.core.errors import UserError
+
+if TYPE_CHECKING:
+    from idlerwatch.diagnosis.geometry import Geometry
 
 commands = typer.Typer()
 
-DATA_HELP = "A folder with one subfolder per label, or a CSV manifest (path,label,group,rpm)."
+DATA_HELP = "A folder with one subfolder per label, or a manifest (path,label,group,rpm,bearing)."
 ABLATION = "For experiments. "
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed repeats a run.")]
 
@@ -26,6 +37,7 @@ def simulate(
     roller_diameter: RollerDiameter = None,
     rpm: Rpm = None,
     orders: Orders = None,
+    roller: Rollers = None,
     sites: Annotated[int, typer.Option(min=1, max=10_000, help="Each has 18 idlers.")] = 50,
     seconds: Annotated[int, typer.Option(min=1, max=3600, help="Of each idler.")] = 2,
     noise_db: Annotated[float, typer.Option(min=-30, max=20, help="Over the usual noise.")] = 0,
@@ -40,7 +52,7 @@ def simulate(
     from idlerwatch.simulation.dataset import MANIFEST, write_dataset
     from idlerwatch_training.progress import track
 
-    geometry = parse_geometry(bearing, belt_speed, roller_diameter, rpm, orders)
+    geometry = parse_geometry(bearing, belt_speed, roller_diameter, rpm, orders, rollers=roller)
     if geometry == Geometry():
         geometry = PAPER_IDLER
     files = write_dataset(
@@ -63,6 +75,7 @@ def train(
     roller_diameter: RollerDiameter = None,
     rpm: Rpm = None,
     orders: Orders = None,
+    roller: Rollers = None,
     init: Annotated[Path | None, typer.Option(help="A model to fine-tune.")] = None,
     noise: Annotated[Path | None, typer.Option(help="Recordings of noise to mix in.")] = None,
     preset: Annotated[Literal["default", "paper"] | None, typer.Option(help="The recipe.")] = None,
@@ -74,7 +87,7 @@ def train(
         Literal["A", "C", "none"] | None, typer.Option(case_sensitive=False, help=ABLATION + "A.")
     ] = None,
     hop: Annotated[
-        int | None, typer.Option(min=100, max=4096, help=ABLATION + "1024, or the paper's 124.")
+        int | None, typer.Option(min=100, max=4096, help=ABLATION + "4096, or the paper's 124.")
     ] = None,
     heads: Annotated[Literal[1, 2, 4, 8, 16] | None, typer.Option(help=ABLATION + "2.")] = None,
     iterations: Annotated[int | None, typer.Option(min=1, max=8, help=ABLATION + "1.")] = None,
@@ -94,7 +107,7 @@ def train(
     shape = _given(heads=heads, iterations=iterations, multi_frequency=multi_frequency)
     if init and (front_end or shape):
         raise UserError("--init keeps that model's front end and network; leave out their options")
-    geometry = parse_geometry(bearing, belt_speed, roller_diameter, rpm, orders)
+    geometry = _for_recordings(bearing, belt_speed, roller_diameter, rpm, orders, roller)
 
     from idlerwatch.diagnosis.classifier import Classifier
 
@@ -115,6 +128,20 @@ def train(
     training.train(training.Job(out, data, healthy, geometry, noise, start, recipe, seed))
 
 
+def _for_recordings(
+    bearing: str | None,
+    belt_speed: float | None,
+    roller_diameter: float | None,
+    rpm: float | None,
+    orders: str | None,
+    rollers: list[str] | None,
+) -> "Geometry":
+    """The geometry options. Here a bearing needs no speed, since a manifest may give each one."""
+    if rpm is None and belt_speed is None and roller_diameter is None and not rollers:
+        return parse_geometry(bearing, None, None, 60, orders).model_copy(update={"rpm": None})
+    return parse_geometry(bearing, belt_speed, roller_diameter, rpm, orders, rollers=rollers)
+
+
 def _given(**options: object) -> dict:
     return {name: value for name, value in options.items() if value is not None}
 
@@ -126,8 +153,9 @@ def evaluate(
     belt_speed: BeltSpeed = None,
     roller_diameter: RollerDiameter = None,
     rpm: Rpm = None,
-    bearing: Annotated[str | None, typer.Option(hidden=True)] = None,
-    orders: Annotated[str | None, typer.Option(hidden=True)] = None,
+    bearing: Bearing = None,
+    orders: Orders = None,
+    roller: Rollers = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     report: Annotated[
         Path | None,
@@ -141,9 +169,9 @@ def evaluate(
 
     if report and report.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"{report}: the report is a web page; give a name that ends in .html")
-    turn_hz = parse_geometry(bearing, belt_speed, roller_diameter, rpm, orders).turn_hz
+    geometry = _for_recordings(bearing, belt_speed, roller_diameter, rpm, orders, roller)
     classifier = Classifier(None if model == Path("starter") and not model.exists() else model)
-    result = evaluation.evaluate(classifier, data, turn_hz)
+    result = evaluation.evaluate(classifier, data, geometry)
     print(json.dumps(result.summary()) if as_json else as_text(result))
     if report or not as_json:
         report = report or Path(f"{classifier.path.stem}.evaluation.html")

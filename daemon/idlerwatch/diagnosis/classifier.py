@@ -1,7 +1,8 @@
-"""The classifier witness: a model file, checked as it loads, and run in ONNX Runtime."""
+"""The classifier: a model file, checked as it loads, and run in ONNX Runtime."""
 
 import hashlib
 import json
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,21 +14,28 @@ from pydantic import BaseModel
 from idlerwatch import RATE_HZ
 from idlerwatch.core.errors import UserError
 from idlerwatch.core.messages import ModelOpinion
-from idlerwatch.diagnosis.geometry import Geometry
+from idlerwatch.diagnosis.classifier_inputs import Format1InputMaker, InputMaker, Inputs
+from idlerwatch.diagnosis.faults import fault_of
+from idlerwatch.diagnosis.geometry import PAPER_IDLER, Geometry
 from idlerwatch.dsp.bands import Bands, split_bands
-from idlerwatch.dsp.features import FrontEnd, features
+from idlerwatch.dsp.features import FrontEnd
 from idlerwatch.dsp.types import Array
 
 STARTER = Path(__file__).with_name("starter.onnx")
-FORMAT = 1
+FORMAT = 2
 CARD_KEY = "idlerwatch"
 MAX_MODEL_BYTES = 200_000_000
 BLANK_DIGEST = "0" * 64
 
 UNFAMILIAR = "unfamiliar"
 """The label of training sound that is no idler's. It is never reported; it withdraws trust."""
-MAX_UNFAMILIAR = 0.05
-"""Silence costs less than a false alarm, so a small chance of foreign sound is enough."""
+UNIDENTIFIED = "unidentified"
+"""The label of a bearing that knocks at none of the rates that its geometry gives."""
+MIN_SUPPORT = 0.8
+"""A label is trusted when this much probability is behind it, on grounds that carry over."""
+FORMAT_1_MAX_UNFAMILIAR, FORMAT_1_MIN_CONFIDENCE = 0.05, 0.7
+SAME_ORDERS, SAME_SIZE, SAME_SPEED = 0.02, 0.05, 0.15
+"""Shares within which makers' designs differ, and within which a belt sounds much the same."""
 
 
 class ModelCard(BaseModel):
@@ -40,16 +48,52 @@ class ModelCard(BaseModel):
     trained_on: str
     geometry: Geometry | None = None
     """What faults were simulated for, in a model made from healthy recordings."""
+    bearing_heard: Geometry | None = None
+    """The geometry of a model's labelled recordings, if they all had the same bearing."""
+    turns_hz: tuple[float, float] | None = None
+    """The slowest and fastest of the recordings that faults were simulated over."""
     reference: list[float] = []
     """The probabilities that training got for `probe`."""
     sha256: str = BLANK_DIGEST
     """Of the whole file, with this field blank."""
 
+    def suits(self, geometry: Geometry) -> bool:
+        """False if `geometry` is known to be another bearing or speed than the model is for."""
+        own = self.geometry or self.bearing_heard
+        if not own or not geometry.turn_hz:
+            return True
+        if self.geometry and own.turn_hz:
+            slowest_hz, fastest_hz = self.turns_hz or (own.turn_hz, own.turn_hz)
+            turns_hz = [roller.turn_hz for roller in geometry.roller_types()]
+            low_hz, high_hz = slowest_hz / (1 + SAME_SPEED), fastest_hz * (1 + SAME_SPEED)
+            if not any(low_hz <= turn_hz <= high_hz for turn_hz in turns_hz):
+                return False
+        return not geometry.part_orders() or _share_a_bearing(own, geometry)
 
-def probe(front_end: FrontEnd) -> dict[str, Array]:
-    """The features of a fixed noise. NumPy keeps `RandomState` the same in every release."""
-    window = np.random.RandomState(0).normal(0, 0.02, RATE_HZ).astype(np.float32)
-    return features(front_end, window, split_bands(window), 6.0)
+
+def _share_a_bearing(first: Geometry, second: Geometry) -> bool:
+    for one in first.rollers or [first]:
+        for other in second.rollers or [second]:
+            same_size = not (one.bearing and other.bearing) or math.isclose(
+                one.bearing.pitch_diameter_mm, other.bearing.pitch_diameter_mm, rel_tol=SAME_SIZE
+            )
+            if same_size and any(
+                all(math.isclose(a[part], b[part], rel_tol=SAME_ORDERS) for part in a.keys() & b)
+                for a in one.designs()
+                for b in other.designs()
+            ):
+                return True
+    return False
+
+
+def probe(front_end: FrontEnd, model_format: int = FORMAT) -> Inputs:
+    """The inputs for one window of a fixed noise. NumPy keeps `RandomState` the same for ever."""
+    window = np.random.RandomState(0).normal(0, 0.02, (1, RATE_HZ)).astype(np.float32)
+    if model_format == 1:
+        maker: InputMaker = Format1InputMaker(front_end, [Geometry(rpm=360)])
+    else:
+        maker = InputMaker(front_end, [PAPER_IDLER])
+    return maker.inputs(np.zeros(1, int), window, split_bands(window))
 
 
 def open_session(model: bytes) -> onnxruntime.InferenceSession:
@@ -61,7 +105,7 @@ def open_session(model: bytes) -> onnxruntime.InferenceSession:
 
 
 class Classifier:
-    """Stateless, so every Monitor can share one. Without a path it is the starter model."""
+    """Stateless, so every conveyor can share one. Without a path it is the starter model."""
 
     def __init__(self, path: Path | None = None) -> None:
         self.path = path = path or STARTER
@@ -84,43 +128,47 @@ class Classifier:
         blanked = model.replace(self.card.sha256.encode(), BLANK_DIGEST.encode(), 1)
         if hashlib.sha256(blanked).hexdigest() != self.card.sha256:
             raise UserError(damaged)
-        (heard,) = self.run(probe(self.card.front_end), "probabilities")
-        if not np.allclose(heard, self.card.reference, rtol=0.02, atol=1e-20):
+        (heard,) = self.run(probe(self.card.front_end, self.card.format), "probabilities")
+        if not np.allclose(heard[0], self.card.reference, rtol=0.02, atol=1e-20):
             raise UserError(
                 f"{path}: gives other results here than where it was trained; train it again "
                 "with this version of idlerwatch"
             )
-        self._named = np.array([label != UNFAMILIAR for label in self.card.labels])
         self.labels = [label for label in self.card.labels if label != UNFAMILIAR]
 
-    def run(self, inputs: dict[str, Array], *outputs: str) -> list[Array]:
-        """Any of `probabilities`, `strangeness` and `attention`, for one window's features."""
-        batch = {name: value[None] for name, value in inputs.items()}
-        return [value[0] for value in self._session.run(outputs, batch)]
+    def run(self, inputs: Inputs, *outputs: str) -> list[Array]:
+        """Outputs of the network by name, such as `probabilities` or `attention`, for a batch."""
+        if self.card.format > 1:
+            return self._session.run(outputs, inputs)
+        rows = range(len(inputs["timbre"]))  # format 1 takes one window at a time
+        each = [self._session.run(outputs, {k: v[[n]] for k, v in inputs.items()}) for n in rows]
+        return [np.concatenate(values) for values in zip(*each, strict=True)]
+
+    def input_maker(self, geometries: Sequence[Geometry]) -> InputMaker:
+        kind = Format1InputMaker if self.card.format == 1 else InputMaker
+        return kind(self.card.front_end, geometries)
+
+    def classify(self, window: Array, bands: Bands, turn_hz: float | None) -> ModelOpinion:
+        """Label one second alone, with no bearing known."""
+        labeller = self.labeller([Geometry.model_construct(rpm=turn_hz and 60 * turn_hz)])
+        alone = Bands(bands.density[None], bands.power[None])
+        return labeller.label(np.zeros(1, int), window[None], alone)[0]
 
     def labeller(self, geometries: Sequence[Geometry]) -> "Labeller":
         """A labeller for one conveyor, with one geometry for each of its microphones."""
         return Labeller(self, geometries)
-
-    def classify(self, window: Array, bands: Bands, turn_hz: float | None) -> ModelOpinion:
-        """Label one second of sound. `turn_hz` may be a few percent off, or unknown."""
-        inputs = features(self.card.front_end, window, bands, turn_hz)
-        probabilities, strangeness = self.run(inputs, "probabilities", "strangeness")
-        named = np.nan_to_num(probabilities[self._named])
-        best = int(named.argmax())
-        return ModelOpinion(
-            label=self.labels[best],
-            confidence=round(float(named[best]), 3),
-            trusted=bool(strangeness <= 1 and named.sum() >= 1 - MAX_UNFAMILIAR),
-        )
 
 
 class Labeller:
     """Labels the microphones of one conveyor together, second by second."""
 
     def __init__(self, classifier: Classifier, geometries: Sequence[Geometry]) -> None:
-        self._classifier = classifier
-        self._turns_hz = [geometry.turn_hz for geometry in geometries]
+        self._classifier, card = classifier, classifier.card
+        self._maker = classifier.input_maker(geometries)
+        faults = [fault_of(label) for label in card.labels]
+        self._same_fault = np.array([[a == b for a in faults] for b in faults], np.float32)
+        self._reported = np.array([label != UNFAMILIAR for label in card.labels])
+        self._suited = np.array([card.suits(geometry) for geometry in geometries], bool)
 
     def label(
         self, rows: Array, windows: Array, bands: Bands, speed_ratio: float = 1.0
@@ -128,15 +176,43 @@ class Labeller:
         """An opinion for each microphone in `rows`, from its row of (len(rows), RATE_HZ) `windows`.
 
         `bands` is `split_bands(windows)`. `speed_ratio` is the present over the configured speed.
+        A row may come several times, for consecutive seconds of a recording.
         """
-        opinions = []
-        for row, window, density, power in zip(
-            rows, windows, bands.density, bands.power, strict=True
-        ):
-            turn_hz = self._turns_hz[row]
-            turn_hz = turn_hz * speed_ratio if turn_hz else None
-            opinions.append(self._classifier.classify(window, Bands(density, power), turn_hz))
-        return opinions
+        if not len(rows):
+            return []
+        return self.judge(rows, self._maker.inputs(rows, windows, bands, speed_ratio))
+
+    def judge(self, rows: Array, inputs: Inputs) -> list[ModelOpinion]:
+        """`label`, for a caller that makes the inputs itself."""
+        decide = self._decide_format_1 if self._classifier.card.format == 1 else self._decide
+        best, confidence, trusted = decide(inputs)
+        trusted &= self._suited[rows]
+        labels = self._classifier.card.labels
+        return [
+            ModelOpinion(label=labels[index], confidence=round(share, 3), trusted=trust)
+            for index, share, trust in zip(
+                best.tolist(), confidence.tolist(), trusted.tolist(), strict=True
+            )
+        ]
+
+    def _decide(self, inputs: Inputs) -> tuple[Array, Array, Array]:
+        """The likeliest label of the likeliest fault, that fault's probability, and trust."""
+        probabilities, support = self._classifier.run(inputs, "probabilities", "support")
+        probabilities = np.where(self._reported & (probabilities > 0), probabilities, 0)
+        by_fault = probabilities @ self._same_fault
+        best = np.where(self._reported, by_fault + 1e-3 * probabilities, -1).argmax(axis=1)
+        chosen = np.arange(len(best)), best
+        trusted = (support @ self._same_fault)[chosen] >= MIN_SUPPORT
+        return best, by_fault[chosen].clip(max=1), trusted
+
+    def _decide_format_1(self, inputs: Inputs) -> tuple[Array, Array, Array]:
+        probabilities, strangeness = self._classifier.run(inputs, "probabilities", "strangeness")
+        probabilities = np.nan_to_num(probabilities) * self._reported
+        best = np.where(self._reported, probabilities, -1).argmax(axis=1)
+        confidence = probabilities.max(axis=1)
+        familiar = (strangeness <= 1) & (probabilities.sum(axis=1) >= 1 - FORMAT_1_MAX_UNFAMILIAR)
+        return best, confidence, familiar & (confidence >= FORMAT_1_MIN_CONFIDENCE)
 
     def forget(self, row: int) -> None:
         """Drop what this microphone has heard: after a gap, a stop or a replaced roller."""
+        self._maker.forget(row)

@@ -25,12 +25,15 @@ def _gains(weighting: Weighting) -> Array:
     return weighting_gain(BIN_HZ, weighting).astype(np.float32)
 
 
-def weighted_stft(window: Array, *, hop: int, weighting: Weighting) -> Array:
-    """(frames, 512) magnitudes times the weighting's gain (equation 1 of the DSA paper)."""
-    frames = sliding_window_view(window, FRAME)[::hop]
-    magnitudes = np.empty((len(frames), len(BIN_HZ)), np.float32)
-    for start in range(0, len(frames), _CACHED_FRAMES):
-        some = slice(start, start + _CACHED_FRAMES)
-        np.abs(scipy.fft.rfft(frames[some] * _HANN)[:, 1:], out=magnitudes[some])
+def weighted_stft(windows: Array, *, hop: int, weighting: Weighting) -> Array:
+    """(..., frames, 512) magnitudes of (..., samples) sound, times the weighting's gain.
+
+    This is equation 1 of the DSA paper. A test holds it equal to SciPy's slower STFT.
+    """
+    frames = sliding_window_view(windows, FRAME, axis=-1)[..., ::hop, :]
+    magnitudes = np.empty((*frames.shape[:-1], len(BIN_HZ)), np.float32)
+    for start in range(0, frames.shape[-2], _CACHED_FRAMES):
+        some = np.s_[..., start : start + _CACHED_FRAMES, :]
+        np.abs(scipy.fft.rfft(frames[some] * _HANN)[..., 1:], out=magnitudes[some])
     magnitudes *= _gains(weighting)
     return magnitudes
