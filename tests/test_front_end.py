@@ -99,7 +99,7 @@ def test_a_parts_comb_measures_its_modulation_depth_from_the_first_second(rpm, e
     sound = swelling(error * geometry.fault_rates_hz()["inner_race"], depth)
     depths = comb_depths(heard(sound, geometry)["combs"])
     assert depths[:, COMBS.index("inner_race")] == pytest.approx([depth] * 4, rel=0.25)
-    assert depths[-1, COMBS.index("outer_race")] < 0.06
+    assert depths[-1, COMBS.index("cage")] < 0.06
 
 
 def test_a_model_trained_without_speeds_hears_rhythm_in_hertz():
