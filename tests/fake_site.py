@@ -1,6 +1,7 @@
 """A site whose verdicts a test dictates, with the real history and web server around it."""
 
 import contextlib
+import threading
 from datetime import UTC, datetime
 from functools import cache
 
@@ -67,6 +68,20 @@ class FakeSite:
         self.latest, self.replaced, self.progressing, self.frozen = {}, [], True, set()
         self.is_hub, self.troubles, self.dashboard = is_hub, [], None
         self.history = History(HistorySettings(**settings), data_dir, self)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def stop(self):
+        """Close the history, and give its thread as long as a busy machine needs."""
+        others = {*threading.enumerate()}
+        self.history.start()
+        self.history.close()
+        for thread in {*threading.enumerate()} - others:
+            thread.join(60)
 
     def set(self, idler="001", **fields):
         """Change the latest verdict without an event."""

@@ -12,6 +12,7 @@ from fake_site import ALARM, FakeSite, evidence, sound, verdict
 from full_disk import full_disk
 from idlerwatch.audio.decode import read_windows
 from idlerwatch.core.errors import UserError
+from idlerwatch.core.events import new_event
 from idlerwatch.core.messages import Event
 from idlerwatch.storage import history_tables
 from idlerwatch.storage.history_records import LogFilter
@@ -26,15 +27,6 @@ def play(site, seconds, start=START, **fields):
     for second in range(seconds):
         site.history.publish(verdict(time=start + timedelta(seconds=second), **fields), None)
     return start + timedelta(seconds=seconds)
-
-
-def stop(site):
-    """Close the history, and give its thread as long as a busy machine needs."""
-    others = set(threading.enumerate())
-    site.history.start()
-    site.history.close()
-    for thread in set(threading.enumerate()) - others:
-        thread.join(60)
 
 
 def trend(site, span, end):
@@ -82,7 +74,7 @@ def test_an_alarm_keeps_its_sound_and_spectrum_privately_through_a_restart(tmp_p
     site.tell(condition="watch")
     alarm = site.tell(**ALARM)
     site.history.clips.label(alarm, "outer_race")
-    stop(site)
+    site.stop()
 
     history = FakeSite(tmp_path).history
     (clip,) = history.clips.all()
@@ -104,6 +96,39 @@ def test_a_held_alarm_that_is_heard_again_takes_no_second_clip(tmp_path):
     worse = site.tell(**ALARM | {"fault": "jammed"})
     assert kept(site) == [alarm, worse]
     assert len(site.history.entries(NOTABLE)) == 2
+
+
+def test_a_standing_alarm_is_not_new_after_a_restart_but_one_that_had_cleared_is(tmp_path):
+    with FakeSite(tmp_path) as site:
+        stands, clears = site.tell(**ALARM), site.tell("002", **ALARM)
+        cleared = site.tell("002")
+    site = FakeSite(tmp_path)
+    site.tell(**ALARM)
+    again = site.tell("002", **ALARM)
+    notable = [row.entry.event.id for row in site.history.entries(NOTABLE)]
+    assert notable == [again, cleared, clears, stands]
+    assert kept(site) == [stands, clears, again]
+
+
+def test_a_hub_stores_each_event_once_and_is_told_when_it_is_safe(tmp_path):
+    alarm = new_event(verdict(time=START, **ALARM), None)
+    cleared = new_event(verdict(time=START + timedelta(hours=1)), alarm)
+    with FakeSite(tmp_path, is_hub=True) as site:
+        site.history.add_event(alarm)
+        with full_disk(1000):
+            assert not site.history.save()
+        for event in (alarm, cleared, alarm):
+            site.history.add_event(event)
+        assert site.history.save()
+        site.history.add_verdict(alarm, seconds=60)
+    site = FakeSite(tmp_path, is_hub=True)
+    site.history.add_event(alarm)
+    assert site.history.save()
+    assert ids(site) == [alarm.id, cleared.id]
+    (fault,) = site.history.faults(0, START.timestamp() + DAY_S)
+    assert (fault.outcome, fault.alarm_s) == ("cleared", 3600)
+    assert [(step["alarm_s"], step["severity"]) for step in trend(site, "day", START)] == [(60, 70)]
+    assert not (tmp_path / "clips").exists()
 
 
 def test_with_clips_off_the_spectrum_is_kept_but_no_sound(tmp_path):
@@ -136,7 +161,7 @@ def test_retention_counts_running_time_across_restarts(tmp_path):
     site.history.clips.label(labelled, "cage")
     site.history.tidy(1.5 * DAY_S)
     young = site.tell(**ALARM)
-    stop(site)
+    site.stop()
 
     site = FakeSite(tmp_path, clip_retention_days=2)
     assert kept(site) == [old, labelled, young]
@@ -153,7 +178,7 @@ def test_a_clock_step_wipes_nothing(tmp_path, step_years):
     wrong = START + timedelta(days=365 * step_years)
     wrong_end = play(site, 60, wrong)
     after = site.tell(time=wrong_end, **ALARM | {"fault": "cage"})
-    stop(site)
+    site.stop()
     assert ids(site) == kept(site) == [before, after]
     assert len(trend(site, "hour", end)) == len(trend(site, "hour", wrong_end)) == 7
 
@@ -165,7 +190,7 @@ def test_pruning_bounds_each_table_and_belt_stops_never_push_out_alarms(tmp_path
     alarm = site.tell(time=START, **ALARM)
     stops = [site.tell("002", time=START, condition=c) for c in ("stopped", "ok") * 4]
     end = play(site, 200)
-    stop(site)
+    site.stop()
     assert ids(site) == [alarm, *stops[-3:]]
     assert [row.entry.event.id for row in site.history.entries(NOTABLE)] == [alarm]
     assert len(trend(site, "hour", end)) == 5
@@ -219,7 +244,7 @@ def test_publishing_does_not_wait_for_a_stalled_writer(tmp_path):
 def test_a_ruined_database_is_set_aside_and_costs_no_clip(tmp_path):
     site = FakeSite(tmp_path)
     alarm = site.tell(**ALARM)
-    stop(site)
+    site.stop()
     (tmp_path / "history.sqlite").write_bytes(b"ruin" * 5000)
     site = FakeSite(tmp_path)
     assert ids(site) == kept(site) == [alarm]
@@ -230,7 +255,7 @@ def test_damage_met_while_running_costs_only_the_damaged_table(tmp_path):
     site, path = FakeSite(tmp_path), tmp_path / "history.sqlite"
     watch = site.tell(condition="watch")
     end = play(site, 60)
-    stop(site)
+    site.stop()
     with contextlib.closing(sqlite3.connect(path)) as db:
         db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         (page,) = db.execute("SELECT rootpage FROM sqlite_schema WHERE name = 'trend'").fetchone()
@@ -252,7 +277,7 @@ def test_the_rows_on_both_sides_of_a_bad_page_are_rescued(tmp_path):
     for number in range(1000):
         said = verdict(condition="watch")
         site.history.publish(said, Event(**dict(said), id=f"n{number:03}", previous="ok"))
-    stop(site)
+    site.stop()
     content = bytearray(path.read_bytes())
     page = content.index(b'"id":"n550"') // 4096 * 4096
     content[page : page + 4096] = bytes(4096)

@@ -3,9 +3,11 @@ import csv
 import http.client
 import io
 import json
+import re
 import socket
 import ssl
 import zipfile
+from datetime import UTC, datetime, timedelta
 from urllib.parse import urlencode, urlsplit
 
 import pytest
@@ -14,9 +16,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from fake_site import ALARM, FakeSite, serving
+from fake_site import ALARM, FakeSite, finding, hearing, serving
 from idlerwatch.core.errors import UserError
 from idlerwatch.reports.spreadsheets import csv_text
+from idlerwatch.storage import clips, history
 from idlerwatch.web import exports
 from idlerwatch.web.server import WebSettings
 from idlerwatch_training.manifest import read_manifest
@@ -201,6 +204,115 @@ def test_the_work_list_ranks_what_needs_a_visit(site, server):
     rows = table(ask(server, "/export/work-list.csv"))
     assert [row["idler"] for row in rows] == ["held", "001", "'=1+1", "deaf"]
     assert (rows[0]["held"], rows[0]["severity"], rows[3]["sensor"]) == ("alarm", "90", "silent")
+    assert [row["idler"] for row in rows if row["condition"] == "alarm"] == ["held", "001"]
+    assert [row["alarm"] for row in rows] == ["true", "true", "false", "false"]
+    assert (rows[0]["held_because"], rows[1]["full_name"]) == ("stopped", "cv01 / 001")
+
+
+def test_both_tables_carry_the_roller_its_place_and_the_state_of_the_belt(site, server):
+    since = datetime(2027, 1, 1, tzinfo=UTC)
+    first = finding(roller="wing", position_m=42, position_error_m=1.5, since=since, severity=99)
+    second = finding("cage", condition="watch", roller="centre", position_m=39, trend="steady")
+    speed = {"source": "heard", "ratio": 0.8, "belt_speed_m_s": 3.2}
+    around = {"asset": "IDL-28", "plc": "stale", "notice": "Too slow.", "learning": True}
+    site.tell("m07", speed=speed, **around, **hearing(first, second))
+    expected = around | {
+        "learning": "true",
+        "roller": "wing",
+        "position_m": "42.0",
+        "position_error_m": "1.5",
+        "since": "2027-01-01T00:00:00.000Z",
+        "speed_source": "heard",
+        "belt_speed_m_s": "3.2",
+    }
+    response = ask(server, "/export/work-list.csv")
+    assert re.search(
+        r'"north-pit-work-list-[\d-]{10}\.csv"', response.headers["Content-Disposition"]
+    )
+    work, events = table(response), table(ask(server, "/export/events.csv"))
+    assert expected.items() <= work[0].items() and expected.items() <= events[0].items()
+    assert (work[2]["roller"], work[2]["trend"], work[2]["alarm"]) == ("centre", "steady", "false")
+    assert events[0]["further_findings"] == "watch: cage centre roller at 39\xa0m"
+
+
+def test_the_log_is_filtered_by_date_idler_condition_and_label(site, server):
+    def found(**query):
+        return [row["id"] for row in table(ask(server, "/export/events.csv", query))]
+
+    march = datetime(2026, 3, 9, 23, 30, tzinfo=UTC)
+    old = site.tell("002", time=march, **ALARM)
+    held = site.tell("002", time=march, **ALARM | {"condition": "stopped", "held": "alarm"})
+    replaced = site.tell("002", conveyor="cv02", replaced=True)
+    site.history.clips.label(old, "cage")
+    assert found(to="2026-03-09") == found(conveyor="cv01", idler="002") == [held, old]
+    assert found(to="2026-03-09", zone="Europe/Berlin") == []
+    assert found(**{"from": "2026-03-10"}) == [replaced, site.alarm]
+    assert found(condition="alarm") == [held, old, site.alarm]
+    assert found(condition="replaced") == found(conveyor="cv02") == [replaced]
+    assert found(label="cage") == found(label="labelled", idler="002") == [old]
+    assert (found(label="unlabelled"), found(label="healthy")) == ([site.alarm], [])
+
+
+def test_a_clip_is_recorded_once_and_only_if_it_can_be_heard_and_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr(history, "SAME_CLIP_S", 60)
+    site = FakeSite(tmp_path)
+    site.set("stopped", condition="stopped")
+    site.set("silent", condition="unknown", sensor="silent")
+    site.set("001"), site.set("002")
+    with serving(site) as server:
+        for idler in ("stopped", "silent"):
+            assert ask(server, "/api/record", post=IDLER | {"idler": idler}).status == 409
+        assert (
+            ask(server, "/api/record", post=IDLER).body
+            == ask(server, "/api/record", post=IDLER).body
+        )
+        monkeypatch.setattr(clips, "RESERVE_BYTES", 1e18)
+        refusal = ask(server, "/api/record", post=IDLER | {"idler": "002"})
+    assert (refusal.status, refusal.body) == (503, b"No clip was kept: the disk is nearly full.")
+    assert len(site.history.entries()) == len(site.history.clips.all()) == 1
+
+
+def test_an_earlier_clip_of_a_stopped_belt_is_no_training_data(site, server):
+    stopped = site.history.record_clip(site.set("002", condition="stopped"))
+    site.history.clips.label(stopped, "cage")
+    assert table(ask(server, "/export/manifest.csv")) == []
+    assert ask(server, "/api/label", post={"id": stopped, "label": "healthy"}).status == 409
+    assert ask(server, "/api/label", post={"id": stopped, "label": None}).status == 200
+
+
+def test_a_hub_serves_every_list_but_changes_nothing_and_has_no_sound(tmp_path):
+    site = FakeSite(tmp_path, is_hub=True)
+    site.frozen.add("001")
+    site.tell(time=datetime.now(UTC) - timedelta(seconds=25), **ALARM)
+    with serving(site) as server:
+        assert table(ask(server, "/export/work-list.csv"))[0]["held"] == ""
+        for path in ("/planner", "/export/planner.xlsx", "/export/work-list.xlsx"):
+            assert ask(server, path).status == 200
+        for path in ("/api/replaced", "/api/record"):
+            assert ask(server, path, post=IDLER).status == 403
+        assert ask(server, "/export/training.zip").status == 403
+        site.dashboard = "javascript:alert(1)//"
+        assert json.loads(ask(server, "/api/idler", IDLER).body)["at_its_pc"] is None
+
+
+def test_the_overview_of_5000_microphones_is_small_once_the_page_has_the_layout(site, server):
+    for number in range(5000):
+        site.set(f"m{number}", conveyor=f"cv{number % 25}", microphone_m=number)
+    first = json.loads(ask(server, "/api/site").body)
+    assert sum(len(line["idlers"]) for line in first["layout"]) == 5001
+    assert len(ask(server, "/api/site", {"layout": first["layout_id"]}).body) < 12_000
+    site.set("one more")
+    assert json.loads(ask(server, "/api/site", {"layout": first["layout_id"]}).body)["layout"]
+
+
+def test_without_the_history_the_planner_lists_what_stands_and_says_so(tmp_path):
+    (tmp_path / "history.sqlite").mkdir()
+    site = FakeSite(tmp_path)
+    site.tell("005", **ALARM)
+    with serving(site) as server:
+        page = ask(server, "/planner").body.decode()
+        assert "only the faults that stand now" in page and ">005<" in page
+        assert ask(server, "/export/events.csv").status == 503
 
 
 def test_the_events_export_is_whole_and_notes_stay_text(site, server, monkeypatch):

@@ -133,7 +133,7 @@ def _brought_up_to_date(
 ) -> list[FaultRecord]:
     """Severity and trend move between events, and the history may have missed a fault."""
     standing: dict[tuple[str, str], list[FaultRecord]] = defaultdict(list)
-    result = []
+    result: list[FaultRecord] = []
     for record in records:
         is_open = record.outcome == "standing"
         (standing[record.conveyor, record.idler] if is_open else result).append(record)

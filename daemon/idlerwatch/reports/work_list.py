@@ -110,8 +110,11 @@ def same_fault(a: Sighting, b: Sighting) -> bool:
     one, other, a_m, b_m = a.finding, b.finding, place_m(a), place_m(b)
     if a.idler == b.idler or not one or not other or a_m is None or b_m is None:
         return False
-    if abs(a_m - b_m) > min(_error_m(one) + _error_m(other), EARSHOT_M):
-        return False
+    return abs(a_m - b_m) <= min(_error_m(one) + _error_m(other), EARSHOT_M) and alike(one, other)
+
+
+def alike(one: Finding, other: Finding) -> bool:
+    """Whether two findings knock at one rate, or else have one name and no different roller."""
     if one.per_metre and other.per_metre:
         if math.isclose(one.per_metre, other.per_metre, rel_tol=SAME_RATE):
             return True

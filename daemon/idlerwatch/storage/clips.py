@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
-from pydantic import FiniteFloat
+from pydantic import Field, FiniteFloat
 
 from idlerwatch import RATE_HZ
 from idlerwatch.audio.encode import write_sound
@@ -46,7 +46,7 @@ class Clip(Stored):
     rpm: float | None
     gain: float
     """For listening. The file keeps the level that was heard, which training needs."""
-    saved_at_s: FiniteFloat
+    saved_at_s: FiniteFloat = Field(ge=0)
     """On the running clock."""
     label: str | None = None
 

@@ -66,8 +66,13 @@ def connect(
                 upgrades[number](db)
             db.execute(f"PRAGMA user_version = {version}")
             db.commit()
-    except BaseException:
+    except BaseException as error:
         db.close()
+        # These statements work on any sound file, and the disk's troubles have codes of their own.
+        code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR)
+        refused = isinstance(error, sqlite3.OperationalError) and code == sqlite3.SQLITE_ERROR
+        if refused or isinstance(error, UnicodeDecodeError):  # SQLite quotes the damaged text
+            raise DamagedError("its schema is damaged") from error
         raise
     return db
 
@@ -84,21 +89,14 @@ def _known_formats(schema: str, version: int, upgrades: Upgrades) -> dict[int, D
 
 def _format(db: sqlite3.Connection, path: Path, known: dict[int, Definitions]) -> int:
     """The file's format, where its number and its tables agree on one, or 0 for an empty file."""
-    try:
-        (stated,) = db.execute("PRAGMA user_version").fetchone()
-        if stated > max(known) and not _is_flipped(db, stated, known):
-            raise UserError(
-                f"{path} was written by a newer idlerwatch (format {stated}, this one reads "
-                f"{max(known)}); upgrade idlerwatch, or move the file away"
-            )
-        found = _definitions(db)
-        (auto_vacuum,) = db.execute("PRAGMA auto_vacuum").fetchone()
-    except UnicodeDecodeError as error:  # SQLite's own message quotes the damaged text
-        raise DamagedError("its schema is not text") from error
-    except sqlite3.OperationalError as error:
-        if getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) != sqlite3.SQLITE_ERROR:
-            raise  # the disk or a lock, not the file
-        raise DamagedError(str(error)) from error
+    (stated,) = db.execute("PRAGMA user_version").fetchone()
+    if stated > max(known) and not _is_flipped(db, stated, known):
+        raise UserError(
+            f"{path} was written by a newer idlerwatch (format {stated}, this one reads "
+            f"{max(known)}); upgrade idlerwatch, or move the file away"
+        )
+    found = _definitions(db)
+    (auto_vacuum,) = db.execute("PRAGMA auto_vacuum").fetchone()
     if not stated and not found:
         return 0
     if stated not in known or not known[stated] <= found or auto_vacuum:
@@ -131,14 +129,17 @@ def _definitions(db: sqlite3.Connection) -> Definitions:
 
 
 def _require_writable_header(db: sqlite3.Connection, path: Path) -> None:
+    """Tries a write first, since opening the file by hand drops this process's locks on it."""
     try:
-        db.executescript("BEGIN IMMEDIATE; ROLLBACK")
+        db.executescript("BEGIN; PRAGMA user_version = 0")
     except sqlite3.OperationalError as error:
         if error.sqlite_errorcode == sqlite3.SQLITE_READONLY:
             with path.open("rb") as file:
                 file.seek(WRITE_VERSION_AT)
                 if file.read(1) > b"\x02":
                     raise DamagedError("its header forbids writing") from error
+    finally:
+        db.rollback()
 
 
 def is_damage(error: BaseException) -> bool:

@@ -123,12 +123,17 @@ def read(db: sqlite3.Connection, start_s: float, end_s: float) -> list[FaultReco
         {"start_s": start_s, "end_s": end_s},
     )
     records = []
-    for *idler, text, first_seen_s, earlier_alarm_s, from_s, ended_s, outcome, note in rows:
+    for conveyor, idler, asset, microphone_m, text, *course in rows:
+        first_seen_s, earlier_alarm_s, from_s, ended_s, outcome, note = course
         with contextlib.suppress(ValueError):  # SQLite cannot see damage inside a row's text
             finding = Finding.model_validate_json(text) if text else None
             alarm_s = _alarm_s(finding, earlier_alarm_s, from_s, ended_s or end_s)
-            ending = (outcome, ended_s, note or "") if ended_s else ()
-            records.append(FaultRecord(*(*idler, finding, first_seen_s, alarm_s, *ending)))
+            record = FaultRecord(
+                conveyor, idler, asset, microphone_m, finding, first_seen_s, alarm_s
+            )
+            if ended_s:
+                record.outcome, record.ended_s, record.note = outcome, ended_s, note
+            records.append(record)
     return records
 
 

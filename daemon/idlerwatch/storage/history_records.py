@@ -124,4 +124,4 @@ def findings_of(verdict: Verdict) -> tuple[Finding, ...]:
         return verdict.findings
     shared = {name: value for name, value in verdict if name in Finding.model_fields}
     described = {"fault": verdict.fault or "unidentified", "condition": verdict.standing}
-    return (Finding(**shared | described),)
+    return (Finding.model_validate(shared | described),)

@@ -33,7 +33,7 @@ function draw() {
   $("lost").hidden = !lost;
   const since = liveAt ? ` Last live: ${when(liveAt)}.` : "";
   patch($("lost"), lost && [el("b", {}, "No live data. "), cause + since]);
-  $("link").textContent = lost ? "Not live" : `Live, ${when(liveAt)}`;
+  patch($("link"), lost ? "Not live" : ["Live", el("span", {}, `, ${when(liveAt)}`)]);
   if (!state) return;
 
   document.title = `${lost ? "NOT LIVE: " : state.alarms ? `(${state.alarms}) Alarm: ` : ""}${state.site} · idlerwatch`;

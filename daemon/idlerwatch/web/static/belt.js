@@ -19,7 +19,7 @@ export function conveyor(line, { width_px, siteCount }, unfolded, toggle) {
   const few = microphones.length <= LISTED.conveyor && siteCount <= LISTED.site;
   const belt_px = width_px - MARGINS_PX;
   const scale = placed.length ? scaleOf(placed, line.faults) : null;
-  const cell_px = scale ? Math.min(110, belt_px * narrowestGap(placed, scale)) : 0;
+  const cell_px = scale ? Math.min(MARGINS_PX, belt_px * narrowestGap(placed, scale)) : 0;
   const named = few && cell_px >= SIGN_PX;
   const foldable = !named && (scale || !few);
   // Whatever is not drawn by name on the belt is listed below it.
@@ -141,7 +141,8 @@ function link(microphone, neighbours, style) {
   const words = [NAMES[shown(microphone)], heldWords(microphone), source && `Louder at ${source}`];
   const title = `${idler}: ${words.filter(Boolean).join(". ")}`;
   const louder = source ? neighbours.findIndex((other) => other.idler === source) : -1;
-  const arrow = louder >= 0 && (louder < neighbours.indexOf(microphone) ? "← louder" : "louder →");
+  const word = el("span", {}, "louder");
+  const arrow = louder >= 0 && (louder < neighbours.indexOf(microphone) ? ["← ", word] : [word, " →"]);
   const kind = ["ok", "stopped"].includes(shown(microphone)) ? "idler" : "idler abnormal";
   return el("a", { class: kind, "data-key": idler, href: pageOf(microphone), title, "aria-label": title, style },
     sign(microphone), el("small", {}, idler), arrow && el("small", {}, arrow));
