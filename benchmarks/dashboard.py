@@ -1,45 +1,48 @@
-"""The history's size, the dashboard's speed with 128 idlers and a year behind them, and the survey.
+"""The history's size, and the speed of a daemon's pages and exports with a year behind them.
 
-    python -m benchmarks.dashboard [DATA_DIR]
+    python -m benchmarks.dashboard [--idlers 128] [--days 366] [--entries 100000] [--seconds 60]
 
-All sound is simulated. It takes about ten minutes and 2 GB of disk. With DATA_DIR, the year of
-history is kept there for the next run.
+All sound is simulated. At this size it needs about 2 GB of disk.
 """
 
+import argparse
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-import uuid
-from datetime import UTC, datetime
+import urllib.request
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import psutil
 
-from idlerwatch.core.messages import Event
+from idlerwatch.core.events import new_event
 from idlerwatch.diagnosis.geometry import PAPER_IDLER
 from idlerwatch.recordings.analysis import Analyzer
 from idlerwatch.reports.survey import write_survey
 from idlerwatch.storage import history_tables as tables
-from idlerwatch.storage.database import open_database
-from idlerwatch.storage.history_records import Entry, Sample, Spectrum
+from idlerwatch.storage.database import connect
+from idlerwatch.storage.history_records import LogEntry, Sample, Spectrum
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from browser import chromium, new_page
+from fake_site import ALARM, evidence, verdict
 from rig import Daemon, simulate, write_site, write_wav
 
-IDLERS = [f"{number:03}" for number in range(128)]
 CHANNELS = 16
-YEAR_S = 366 * tables.DAY_S
-LOADS, WATCH_S, RECORDINGS = 5, 60, 500
+ROUTINE_PER_ENTRY = tables.ENTRIES_KEPT[True] // tables.ENTRIES_KEPT[False]
+LOADS = 5
 IDLER_PAGE = "/idler?conveyor=cv01&idler=000"
 PAGES = {
-    "Overview": ("/", ".idler", len(IDLERS)),
+    "Overview": ("/", "#work .row", 1),
     "Events": ("/events", "#entries .row", 25),
-    "Idler, verdict shown": (IDLER_PAGE, ".witness", 3),
-    "Idler, three plots drawn": (IDLER_PAGE, ".plot:not([data-empty])", 3),
+    "Events, filtered to none": ("/events?to=2000-01-01", "#entries > p", 1),
+    "Idler, verdict shown": (IDLER_PAGE, ".detector", 3),
+    "Idler, three plots drawn": (IDLER_PAGE, ".plot:not([data-empty]):has(*)", 3),
+    "Planner's list": ("/planner", "#planner tbody tr", 1),
 }
 DOWNLOAD = "import sys, urllib.request as r; r.urlopen(sys.argv[1]).read()"
 WHEN_PAINTED = """([selector, count]) => new Promise((done) => {
@@ -49,40 +52,46 @@ WHEN_PAINTED = """([selector, count]) => new Promise((done) => {
 })"""
 
 
-def fill_a_year(path, analysis):
-    """Through the daemon's own writer. Old time goes in as coarse steps, since fine ones expire."""
-    db = open_database(path, tables.SCHEMA, tables.FORMAT)
+def fill_log(path, idlers, days, entries):
+    """As format 1, so that its upgrade is timed. Alarms come and go, between belt stops."""
+    db = connect(path, tables.SCHEMA, 1)
     db.execute("PRAGMA synchronous = OFF")
-    second = Sample("cv01", "", 0)
-    second.add(analysis.verdict)
-    now_s = int(time.time())
-    at_s = now_s - YEAR_S
+    spectrum, now = Spectrum.of(evidence()), datetime.now(UTC)
+    for number in range(entries):
+        turn, place = divmod(number, len(idlers))
+        when = now - timedelta(days * (1 - number / entries))
+        heard = verdict(idlers[place], time=when, **({} if turn % 2 else ALARM))
+        stopped = heard.model_copy(update={"condition": "stopped", "held": heard.standing})
+        tables.add_to_log_only(db, LogEntry(event=new_event(heard, heard)), spectrum)
+        for _ in range(ROUTINE_PER_ENTRY):
+            tables.add_to_log_only(db, LogEntry(event=new_event(stopped, heard)))
+        if number % 1000 == 0:
+            db.commit()
+    db.commit()
+    db.close()
+    began_s = time.monotonic()
+    db = connect(path, tables.SCHEMA, tables.FORMAT, tables.UPGRADES)
+    print(
+        f"A log of {entries} entries with spectra and {ROUTINE_PER_ENTRY * entries} belt stops: "
+        f"{size_mb(db):.0f} MB, upgraded from format 1 in {time.monotonic() - began_s:.1f} s"
+    )
+    return db
+
+
+def fill_trends(db, idlers, days):
+    """Through the daemon's own writer. Old time goes in as coarse steps, since fine ones expire."""
+    db.execute("PRAGMA synchronous = OFF")
+    alarm, before_mb, now_s = verdict(**ALARM), size_mb(db), int(time.time())
+    at_s = now_s - round(days * tables.DAY_S)
     while at_s < now_s:
         step_s = min(r.step_s for r in tables.ROLL_UPS.values() if now_s - at_s <= r.kept_s)
-        totals = {name: total * step_s * 1.001 for name, total in second.totals.items()}
-        totals |= {name: round(total) for name, total in totals.items() if name.endswith("_s")}
-        tables.add_samples(db, (Sample("cv01", idler, at_s, 90, totals) for idler in IDLERS))
+        step = Sample("cv01", "", at_s)
+        step.add(alarm, step_s)
+        tables.add_samples(db, [replace(step, idler=idler) for idler in idlers], step_s)
         at_s += step_s
         if at_s % tables.DAY_S < step_s:
-            tables.prune(db)
             db.commit()
-    print(f"Trends of {len(IDLERS)} idlers for a year: {size_mb(db):.0f} MB")
-
-    spectrum = Spectrum.of(analysis.evidence)
-    for routine, count in tables.ENTRIES_KEPT.items():
-        for number in range(count):
-            fields = dict(analysis.verdict) | {
-                "conveyor": "cv01",
-                "idler": IDLERS[number % len(IDLERS)],
-                "time": datetime.fromtimestamp(now_s - YEAR_S * (1 - number / count), UTC),
-                "condition": "stopped" if routine else "alarm",
-            }
-            event = Event(**fields, id=str(uuid.uuid4()), previous="ok")
-            tables.add_entry(db, Entry(event=event), None if routine else spectrum)
-            if number % 1000 == 0:
-                db.commit()
-    print(f"With the log at its limits, each entry as long as an alarm's: {size_mb(db):.0f} MB")
-    db.close()
+    print(f"Trends of {len(idlers)} idlers for {days:g} days: {size_mb(db) - before_mb:.0f} MB")
 
 
 def size_mb(db):
@@ -91,18 +100,22 @@ def size_mb(db):
     return db.execute(query).fetchone()[0] / 1e6
 
 
-def watch(daemon, what):
+def watch(daemon, what, seconds):
     def dropped():
         return sum(idler["dropped"] for idler in daemon.idlers().values())
 
-    process, before = psutil.Process(daemon.process.pid), dropped()
-    busy_s = sum(process.cpu_times()[:2])
-    time.sleep(WATCH_S)
-    share = (sum(process.cpu_times()[:2]) - busy_s) / WATCH_S
+    def busy_s():
+        return sum(sum(process.cpu_times()[:2]) for process in processes)
+
+    main = psutil.Process(daemon.process.pid)
+    processes = [main, *main.children(recursive=True)]
+    dropped_before, busy_before_s = dropped(), busy_s()
+    time.sleep(seconds)
+    share = (busy_s() - busy_before_s) / seconds
+    memory_mb = sum(process.memory_full_info().pss for process in processes) / 1e6
     print(
-        f"{what}: {dropped() - before} of {WATCH_S * len(IDLERS)} windows dropped, "
-        f"{share:.0%} of a core, {process.memory_full_info().pss / 1e6:.0f} MB "
-        f"(load average {os.getloadavg()[0]:.1f})"
+        f"{what}: {dropped() - dropped_before} windows dropped in {seconds} s, "
+        f"{share:.0%} of a core, {memory_mb:.0f} MB (load average {os.getloadavg()[0]:.1f})"
     )
 
 
@@ -121,59 +134,80 @@ def time_pages(browser, url):
     with new_page(browser) as page:
         for span in tables.ROLL_UPS:
             began_s = time.monotonic()
-            trend = page.request.get(f"{url}/api/trend?conveyor=cv01&idler=077&span={span}").json()
+            trend = page.request.get(f"{url}/api/trend?conveyor=cv01&idler=001&span={span}").json()
             took_ms = 1000 * (time.monotonic() - began_s)
             print(f"Trend of the last {span}: {len(trend['steps'])} steps in {took_ms:.0f} ms")
 
 
-def time_dashboard(browser, folder):
-    channels = [simulate(30, "A0" if seed else "A32", seed) for seed in range(CHANNELS)]
-    files = [write_wav(folder / f"{n}.wav", *channels) for n in range(len(IDLERS) // CHANNELS)]
+def time_exports(url):
+    """Each list at its usual size, and at ten times that."""
+    paths = ["work-list.csv", "work-list.xlsx"]
+    for days in (7, 70):
+        first_day = datetime.now(UTC).date() - timedelta(days - 1)
+        paths += [f"planner.xlsx?from={first_day}", f"events.csv?from={first_day}"]
+    for path in paths:
+        began_s = time.monotonic()
+        with urllib.request.urlopen(f"{url}/export/{path}") as response:
+            size_kb = len(response.read()) / 1000
+        print(f"{path}: {size_kb:.0f} kB in {time.monotonic() - began_s:.2f} s")
+
+
+def time_dashboard(browser, folder, names, seconds):
+    count = min(CHANNELS, len(names))
+    channels = [simulate(30, "A0" if seed else "A32", seed) for seed in range(count)]
+    files = [write_wav(folder / f"{n}.wav", *channels) for n in range(0, len(names), count)]
     idlers = {
-        name: {"file": files[n // CHANNELS], "channel": n % CHANNELS + 1}
-        for n, name in enumerate(IDLERS)
+        name: {"file": files[n // count], "channel": n % count + 1} for n, name in enumerate(names)
     }
     with Daemon(write_site(folder, idlers)) as daemon:
-        daemon.wait_for(IDLERS[0], 180, condition="alarm")
+        daemon.wait_for(names[0], 180, condition="alarm")
         url = daemon.status()["dashboard"]
-        watch(daemon, "No page open")
+        watch(daemon, "No page open", seconds)
         time_pages(browser, url)
+        time_exports(url)
         with new_page(browser) as first:
             for path in ("/", "/events", IDLER_PAGE):
                 first.context.new_page().goto(url + path)
-            watch(daemon, "All three pages open")
-        with subprocess.Popen(
-            [sys.executable, "-c", DOWNLOAD, f"{url}/export/events.csv"]
-        ) as fetch:
-            watch(daemon, "Exporting the whole log")
+            watch(daemon, "All three pages open", seconds)
+        download = [sys.executable, "-c", DOWNLOAD, f"{url}/export/events.csv"]
+        with subprocess.Popen(download) as fetch:
+            watch(daemon, "Exporting the whole log", seconds)
             fetch.terminate()
 
 
-def time_survey(browser, folder, analysis):
+def time_survey(browser, folder, count):
+    recording = write_wav(folder / "fault.wav", simulate(40, "A32"))
+    analysis, *_ = Analyzer(PAPER_IDLER).analyze(recording)
     out, began_s = folder / "survey.html", time.process_time()
-    write_survey([analysis] * RECORDINGS, out)
+    write_survey([replace(analysis, file=folder / f"{n}.wav") for n in range(count)], out)
     took_s, size = time.process_time() - began_s, out.stat().st_size / 1e6
     with new_page(browser) as page:
         page.goto(out.as_uri(), wait_until="commit")
-        ranked_ms = page.evaluate(WHEN_PAINTED, ["tbody tr", RECORDINGS])
-        whole_ms = page.evaluate(WHEN_PAINTED, [".suspect", RECORDINGS])
+        ranked_ms = page.evaluate(WHEN_PAINTED, ["tbody tr", count])
+        whole_ms = page.evaluate(WHEN_PAINTED, [".suspect", count])
     print(
-        f"Survey of {RECORDINGS} suspects: {took_s:.0f} s of CPU, {size:.0f} MB; "
+        f"Survey of {count} suspects: {took_s:.0f} s of CPU, {size:.0f} MB; "
         f"the ranking shows in {ranked_ms:.0f} ms, and all of it in {whole_ms:.0f} ms"
     )
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--idlers", type=int, default=128)
+    parser.add_argument("--days", type=float, default=366)
+    parser.add_argument("--entries", type=int, default=tables.ENTRIES_KEPT[False])
+    parser.add_argument("--seconds", type=int, default=60, help="of each measurement of load")
+    parser.add_argument("--recordings", type=int, default=500, help="in the survey")
+    options = parser.parse_args()
+    names = [f"{number:03}" for number in range(options.idlers)]
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(sys.argv[1] if len(sys.argv) > 1 else scratch).absolute()
-        folder.mkdir(exist_ok=True)
-        recording = write_wav(folder / "fault.wav", simulate(40, "A32"))
-        (analysis,) = Analyzer(PAPER_IDLER, None, [], None).analyze(recording)
-        if not (history := folder / "data" / "history.sqlite").exists():
-            fill_a_year(history, analysis)
+        folder = Path(scratch)
+        db = fill_log(folder / "data" / "history.sqlite", names, options.days, options.entries)
+        fill_trends(db, names, options.days)
+        db.close()
         with chromium() as browser:
-            time_dashboard(browser, folder)
-            time_survey(browser, folder, analysis)
+            time_dashboard(browser, folder, names, options.seconds)
+            time_survey(browser, folder, options.recordings)
 
 
 if __name__ == "__main__":

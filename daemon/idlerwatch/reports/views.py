@@ -115,7 +115,7 @@ def _classifier(verdict: Verdict) -> DetectorNote:
     if not (model := verdict.model):
         return DetectorNote("Classifier", "Cannot tell", "It has no usable sound to judge.")
     if not model.trusted:
-        return DetectorNote("Classifier", "Cannot tell", "This sound is unlike its training data.")
+        return DetectorNote("Classifier", "Cannot tell", "Its label is not likely to be right.")
     known = CONDITIONS.get(model.label)
     guess = f"{known.description} ({model.label})" if known else spoken(model.label)
     fault = fault_of(model.label)
