@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from idlerwatch.cli import analyze, backup, service, training
+from idlerwatch.cli import analyze, backup, hub, service, training
 from idlerwatch.core.errors import UserError
 
 app = typer.Typer(
@@ -15,7 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (service, backup, analyze, training):
+for module in (service, hub, backup, analyze, training):
     app.add_typer(module.commands)
 
 

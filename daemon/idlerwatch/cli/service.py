@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from idlerwatch.cli.hub import check_hub, print_hub_status
 from idlerwatch.core.errors import UserError
+from idlerwatch.service.config_file import describes_a_hub, find_data_dir, read_toml
 
 if TYPE_CHECKING:
     from idlerwatch.service.microphones import Wiring
@@ -70,6 +72,8 @@ def check(
     offline: Annotated[bool, typer.Option("--offline", help="Only validate the files.")] = False,
 ) -> None:
     """Validate a configuration, then try each microphone and the broker."""
+    if describes_a_hub(read_toml(config)):
+        return check_hub(config, offline)
     from idlerwatch.cli.tables import print_columns
     from idlerwatch.service.check import load_site, try_data_dir, try_microphones
     from idlerwatch.service.link_checks import check_links
@@ -93,12 +97,13 @@ def status(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Show each idler, microphone and broker link of the running daemon."""
-    from idlerwatch.service.config_file import find_data_dir
     from idlerwatch.service.status import ask
 
     report = ask(find_data_dir(config))
     if as_json:
         print(json.dumps(report))
+    elif report.get("hub"):
+        print_hub_status(report)
     else:
         from idlerwatch.cli.tables import print_status
 
