@@ -6,16 +6,24 @@ umask 022
 . "$(dirname -- "$0")/common.sh"
 
 PREFIX=/opt/idlerwatch
-CONFIG=/etc/idlerwatch/site.toml
+ETC=/etc/idlerwatch
 DATA=/var/lib/idlerwatch
-UNIT=/etc/systemd/system/idlerwatch.service
+UNITS=/etc/systemd/system
 COMMAND=/usr/local/bin/idlerwatch
+SERVICES="idlerwatch idlerwatch-hub"
 USAGE="usage: install.sh [--uninstall]   (configuration and data are always kept)"
 
 is_bundle() { [ -f "$SOURCE/PLATFORM" ]; }
 systemd_runs() { [ -d /run/systemd/system ]; }
-service_runs() { systemd_runs && systemctl --quiet is-active idlerwatch; }
-accepts_config() { runuser -u idlerwatch -- "$1/bin/idlerwatch" check --offline --config "$CONFIG"; }
+service_runs() { systemd_runs && systemctl --quiet is-active "$1"; }
+
+# config_of SERVICE
+config_of() {
+    if [ "$1" = idlerwatch-hub ]; then echo "$ETC/hub.toml"; else echo "$ETC/site.toml"; fi
+}
+
+# accepts RELEASE CONFIG
+accepts() { runuser -u idlerwatch -- "$1/bin/idlerwatch" check --offline --config "$2"; }
 
 check_bundle() {
     [ "$(cat "$SOURCE/PLATFORM")" = "$(platform)" ] ||
@@ -31,7 +39,7 @@ install_packages() {
             missing="$missing $package"
     done
     [ -n "$missing" ] || return 0
-    set --
+    set -- # from here on, the arguments are apt's options
     if is_bundle; then
         ln -s "$SOURCE/debs" "$scratch/debs" # apt cannot take a path with a space
         mkdir -p "$scratch/lists/partial" "$scratch/none"
@@ -44,17 +52,22 @@ install_packages() {
     DEBIAN_FRONTEND=noninteractive apt-get -qq "$@" install --no-install-recommends --no-remove $missing
 }
 
+# install_libraries_and_program PIP
+install_libraries_and_program() {
+    set -- "$1" install --quiet --no-cache-dir --disable-pip-version-check --no-deps
+    if is_bundle; then
+        "$@" --no-index "$SOURCE"/wheels/*.whl
+    else
+        "$@" --require-hashes --requirement "$LOCK" && "$@" "$SOURCE"
+    fi
+}
+
 # Each release has its own folder, so the running one is untouched until the new one is proved.
 build_release() {
     unfinished=$(mktemp -d "$PREFIX/release-$(date +%Y%m%d)-XXXX")
     chmod 755 "$unfinished"
     make_venv "$unfinished"
-    if is_bundle; then
-        set -- --no-index --no-deps "$SOURCE"/wheels/*.whl
-    else
-        set -- "$SOURCE"
-    fi
-    "$unfinished/bin/pip" install --quiet --no-cache-dir --disable-pip-version-check "$@" ||
+    install_libraries_and_program "$unfinished/bin/pip" ||
         fail "pip failed, and nothing was changed; without internet, use an offline bundle"
     copy_support_files "$unfinished/share"
 }
@@ -64,8 +77,55 @@ create_user_and_folders() {
         useradd --system --user-group --groups audio --home-dir "$DATA" \
             --shell /usr/sbin/nologin idlerwatch
     [ -d "$DATA" ] || install -d -m 700 -o idlerwatch -g idlerwatch "$DATA"
-    [ -d "${CONFIG%/*}" ] || install -d -m 750 -g idlerwatch "${CONFIG%/*}"
-    [ -e "$CONFIG" ] || install -m 640 -g idlerwatch "$SOURCE/deploy/site.toml" "$CONFIG"
+    [ -d "$ETC" ] || install -d -m 750 -g idlerwatch "$ETC"
+    [ -e "$ETC/site.toml" ] || install -m 640 -g idlerwatch "$SOURCE/deploy/site.toml" "$ETC"
+    if [ ! -e "$ETC/web-password" ]; then
+        "$PYTHON" -c 'import secrets; print(secrets.token_urlsafe(18))' >"$scratch/web-password"
+        install -m 640 -g idlerwatch "$scratch/web-password" "$ETC"
+    fi
+}
+
+# A configuration that already fails, with nothing running on it, is no reason to stop.
+require_accepted_configs() {
+    for service in $SERVICES; do
+        config=$(config_of "$service")
+        if [ ! -e "$config" ] || accepts "$unfinished" "$config"; then continue; fi
+        if service_runs "$service" || accepts "$previous" "$config" >/dev/null 2>&1; then
+            fail "nothing was replaced. Change $config as the line above says, then run this again." \
+                "Do not restart the old release in between: it may not know the new keys."
+        fi
+    done
+}
+
+# A new release may convert the data when it starts, so going back needs the data as it was.
+back_up_running_services() {
+    running=
+    for service in $SERVICES; do
+        service_runs "$service" || continue
+        running="$running $service"
+        "$unfinished/bin/idlerwatch" backup "$PREFIX/$service-before-upgrade.zip" --force \
+            --config "$(config_of "$service")" ||
+            fail "nothing was replaced, because the data could not be backed up first"
+    done
+}
+
+restart_running_services() {
+    for service in $running; do
+        systemctl restart "$service" || return 1
+    done
+}
+
+go_back() {
+    for service in $running; do
+        systemctl stop "$service" || true
+        "$release/bin/idlerwatch" restore "$PREFIX/$service-before-upgrade.zip" --force \
+            --config "$(config_of "$service")" || true
+    done
+    switch_to "$previous"
+    unfinished=$release
+    restart_running_services ||
+        fail "the new release did not start, and nor does the old one; see journalctl -u $service"
+    fail "the new release did not start, so the old one is back; see journalctl -u 'idlerwatch*'"
 }
 
 # switch_to RELEASE
@@ -73,8 +133,31 @@ switch_to() {
     ln -sfn "$1" "$PREFIX/next"
     mv -T "$PREFIX/next" "$PREFIX/current"
     ln -sfn "$PREFIX/current/bin/idlerwatch" "$COMMAND"
-    install -D -m 644 "$1/share/systemd/idlerwatch.service" "$UNIT"
+    install -D -m 644 -t "$UNITS" "$1"/share/systemd/*.service
     if systemd_runs; then systemctl daemon-reload; fi
+}
+
+dashboard_is_open() {
+    "$PYTHON" - "$ETC/site.toml" 2>/dev/null <<'PYTHON'
+import pathlib, sys, tomllib
+web = tomllib.loads(pathlib.Path(sys.argv[1]).read_text("utf-8-sig")).get("web", {})
+sys.exit("password_file" in web or not web.get("enabled", True))
+PYTHON
+}
+
+say_what_is_next() {
+    if [ -z "$previous" ]; then
+        echo "Installed. The dashboard's password is in $ETC/web-password."
+        echo "Describe your site in $ETC/site.toml, then run:"
+        echo "    sudo -u idlerwatch idlerwatch check"
+        echo "    sudo systemctl enable --now idlerwatch"
+    else
+        echo "Upgraded. Configuration and data are kept."
+    fi
+    if dashboard_is_open; then
+        echo "Any user of this PC can play clips and clear alarms. A password has been made: add"
+        echo "password_file = \"web-password\" under [web] in $ETC/site.toml, and reload."
+    fi
 }
 
 install_or_upgrade() {
@@ -88,39 +171,30 @@ install_or_upgrade() {
     runuser -u idlerwatch -- "$unfinished/bin/idlerwatch" --help >/dev/null ||
         fail "the idlerwatch user cannot run the new release; is $PYTHON in someone's home folder?"
     previous=$(readlink "$PREFIX/current" || true)
-    if [ -n "$previous" ] && ! accepts_config "$unfinished"; then
-        if accepts_config "$previous" >/dev/null 2>&1 || service_runs; then
-            fail "the new release does not accept $CONFIG; the old one stays in place"
-        fi
+    running=
+    if [ -n "$previous" ]; then
+        require_accepted_configs
+        back_up_running_services
     fi
     release=$unfinished
     unfinished=
     switch_to "$release"
-    if [ -n "$previous" ] && service_runs && ! systemctl restart idlerwatch; then
-        switch_to "$previous"
-        unfinished=$release
-        systemctl restart idlerwatch || true
-        fail "the new release did not start, so the old one is back; see journalctl -u idlerwatch"
-    fi
+    restart_running_services || go_back
     for old in "$PREFIX"/release-*; do
         [ "$old" = "$release" ] || rm -rf "$old"
     done
-    if [ -n "$previous" ]; then
-        echo "Upgraded. Configuration and data are kept."
-    else
-        echo "Installed. Describe your site in $CONFIG, then run:"
-        echo "    sudo -u idlerwatch idlerwatch check"
-        echo "    sudo systemctl enable --now idlerwatch"
-    fi
+    say_what_is_next
 }
 
 uninstall() {
-    if [ -e "$UNIT" ] && systemd_runs; then systemctl stop idlerwatch; fi
-    rm -f "$UNIT" "$COMMAND" /etc/systemd/system/multi-user.target.wants/idlerwatch.service
-    rm -rf "$PREFIX"/release-* "$PREFIX/current"
+    for service in $SERVICES; do
+        if [ -e "$UNITS/$service.service" ] && systemd_runs; then systemctl stop "$service"; fi
+        rm -f "$UNITS/$service.service" "$UNITS/multi-user.target.wants/$service.service"
+    done
+    rm -rf "$COMMAND" "$PREFIX"/release-* "$PREFIX/current" "$PREFIX"/*-before-upgrade.zip
     rmdir "$PREFIX" 2>/dev/null || true
     if systemd_runs; then systemctl daemon-reload; fi
-    echo "Uninstalled. Kept: ${CONFIG%/*}, $DATA and the idlerwatch user who owns it."
+    echo "Uninstalled. Kept: $ETC, $DATA* and the idlerwatch user who owns them."
 }
 
 case "$*" in
@@ -136,7 +210,7 @@ exec 9>/run/idlerwatch-install.lock
 flock -n 9 || fail "another install.sh is running"
 cd /
 scratch=$(mktemp -d)
-unfinished=
+unfinished= # a release that is removed if this script ends before it is in use
 trap 'rm -rf "$scratch" ${unfinished:+"$unfinished"}' EXIT
 trap 'exit 1' HUP INT TERM
 $action

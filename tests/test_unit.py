@@ -1,54 +1,129 @@
-"""The systemd unit, as systemd's own tools read it."""
+"""The systemd units: as systemd's own tools read them, and against what the programs really do."""
 
+import contextlib
+import os
 import re
+import shlex
+import socket
 import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
-UNIT = (Path(__file__).parents[1] / "systemd/idlerwatch.service").read_text()
+from idlerwatch.service.config import Config, HubConfig
+from mosquitto import Mosquitto, Subscriber, wait_until
+from rig import IDLERWATCH, idlerwatch, simulate, write_site, write_wav
+
+ROOT = Path(__file__).parents[1]
+DAEMON, HUB = UNITS = [
+    ROOT / f"systemd/{name}.service" for name in ("idlerwatch", "idlerwatch-hub")
+]
 INSTALLED = "/opt/idlerwatch/current/bin/idlerwatch"
+MICROPHONES, BYTES_PER_MICROPHONE = 500, 2e6
+PATIENCE_S = 60
+
+each_unit = pytest.mark.parametrize("unit", UNITS, ids=lambda unit: unit.stem)
 
 
-def analyze(folder, *arguments, text=UNIT):
-    unit = folder / "idlerwatch.service"
-    unit.write_text(text.replace(INSTALLED, sys.executable))
-    return subprocess.run(["systemd-analyze", *arguments, unit], capture_output=True, text=True)
+def analyze(folder, unit, *arguments, edit=str):
+    (folder / unit.name).write_text(edit(unit.read_text()).replace(INSTALLED, sys.executable))
+    command = ["systemd-analyze", *arguments, folder / unit.name]
+    return subprocess.run(command, capture_output=True, text=True)
 
 
-def setting(key):
-    return re.findall(rf"^{key}=(.*)$", UNIT, re.MULTILINE)
+def setting(unit, key):
+    return " ".join(re.findall(rf"^{key}=(.*)$", unit.read_text(), re.MULTILINE))
 
 
-def test_verify_passes(tmp_path):
-    result = analyze(tmp_path, "verify", "--recursive-errors=no")
-    assert result.returncode == 0, result.stderr
-    assert "idlerwatch.service" not in result.stderr
+def confined(unit):
+    return [sys.executable, ROOT / "tests/seccomp.py", unit]
 
 
-def test_verify_would_catch_a_mistyped_key(tmp_path):
-    mistyped = UNIT.replace("WatchdogSec", "WatchDogSec")
-    assert analyze(tmp_path, "verify", "--recursive-errors=no", text=mistyped).returncode
+@each_unit
+def test_verify_passes_and_would_catch_a_mistyped_key(tmp_path, unit):
+    verify = (tmp_path, unit, "verify", "--recursive-errors=no")
+    result = analyze(*verify)
+    assert (result.returncode, unit.name in result.stderr) == (0, False), result.stderr
+    assert analyze(*verify, edit=lambda text: text.replace("Watchdog", "WatchDog")).returncode
 
 
-def test_exposure_is_at_most_2(tmp_path):
-    report = analyze(tmp_path, "security", "--offline=true").stdout
+@each_unit
+def test_exposure_is_at_most_2(tmp_path, unit):
+    report = analyze(tmp_path, unit, "security", "--offline=true").stdout
     assert float(re.search(r"Overall exposure level.*: ([\d.]+)", report)[1]) <= 2.0
 
 
-@pytest.mark.parametrize("key", ["PrivateDevices", "ProcSubset", "MemoryDenyWriteExecute"])
-def test_hardening_leaves_the_microphones_usable(key):
-    assert not setting(key)
-    assert setting("DevicePolicy") == ["closed"]
-    assert setting("DeviceAllow") == ["char-alsa rw"]
-    assert setting("SupplementaryGroups") == ["audio"]
+def test_systemd_leaves_the_sound_cards_usable_even_if_they_come_late(tmp_path, monkeypatch):
+    monkeypatch.setenv("SYSTEMD_LOG_LEVEL", "debug")  # which makes it print what it understood
+    understood = analyze(tmp_path, DAEMON, "verify").stdout
+    for needed in (
+        "DeviceAllow: char-alsa rw",
+        "Wants: modprobe@snd.service",
+        "After: modprobe@snd.service",
+        "PrivateDevices: no",
+        "ProcSubset: all",
+        "MemoryDenyWriteExecute: no",
+    ):
+        assert needed in understood
 
 
-def test_it_is_supervised_and_never_given_up():
-    assert setting("Type") == ["notify"]
-    assert setting("ExecStart")[0].startswith(f"{INSTALLED} run ")
-    assert setting("ExecReload") == ["/bin/kill -HUP $MAINPID"]
-    assert (setting("Restart"), setting("StartLimitIntervalSec")) == (["always"], ["0"])
-    assert setting("TimeoutStopSec") == ["5"]
-    assert all(map(setting, ["WatchdogSec", "MemoryMax", "User"]))
+@pytest.mark.parametrize(("unit", "model"), [(DAEMON, Config), (HUB, HubConfig)])
+def test_the_one_writable_folder_is_the_default_data_dir(unit, model):
+    writable = Path("/var/lib", setting(unit, "StateDirectory"))
+    assert model.model_fields["data_dir"].default == writable
+
+
+def test_the_system_call_filter_refuses_something():
+    lower_priority = [sys.executable, "-c", "import os; os.nice(1)"]
+    result = subprocess.run([*confined(DAEMON), *lower_priority], capture_output=True, text=True)
+    assert "PermissionError" in result.stderr
+
+
+@contextlib.contextmanager
+def supervised(unit, config):
+    """Run the unit's own command under its filter. Gives the process, and a wait for its news."""
+    program, *arguments, _ = shlex.split(setting(unit, "ExecStart"))
+    assert program == INSTALLED
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+        manager.bind(address := str(config.with_suffix(".notify")))
+
+        def told(word, timeout_s=PATIENCE_S):
+            manager.settimeout(timeout_s)
+            wait_until(lambda: word in manager.recv(4096).decode(), timeout_s, word)
+
+        command = [*confined(unit), *IDLERWATCH, *arguments, config]
+        with subprocess.Popen(command, env=os.environ | {"NOTIFY_SOCKET": address}) as process:
+            try:
+                yield process, told
+            finally:
+                process.kill()
+
+
+@each_unit
+def test_it_starts_reloads_and_stops_as_its_unit_expects(tmp_path, unit):
+    sound = write_wav(tmp_path / "a.wav", simulate(5))
+    with Mosquitto() as broker, Subscriber(broker) as seen:
+        config = write_site(tmp_path, {"a": {"file": sound}}, broker)
+        if unit == HUB:
+            config.write_text(config.read_text().partition("[[conveyor]]")[0])
+        with supervised(unit, config) as (process, told):
+            told("READY=1")
+            told("WATCHDOG=1", float(setting(unit, "WatchdogSec")))
+            if unit == DAEMON:
+                seen.wait_for("+/+/+/a/state", lambda m: m.json["condition"] == "ok", PATIENCE_S)
+                family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(True)]
+                needed = sum(each.memory_info().rss for each in family)
+                needed += MICROPHONES * BYTES_PER_MICROPHONE
+                assert needed < float(
+                    setting(unit, "MemoryMax").replace("G", "e9").replace("M", "e6")
+                )
+            assert "dashboard: http" in idlerwatch("status", "--config", config).stdout
+            reload = setting(unit, "ExecReload").replace("$MAINPID", str(process.pid))
+            subprocess.run(shlex.split(reload), check=True)
+            told("RELOADING=1")
+            told("READY=1")
+            process.terminate()
+            told("STOPPING=1")
+            assert process.wait(PATIENCE_S) == 0
