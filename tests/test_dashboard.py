@@ -282,6 +282,8 @@ def test_an_export_in_an_outage_leaves_the_page_to_recover(page, site):
         expect(page.locator("#toast")).to_contain_text("stopped making progress")
     export.click()
     expect(page.locator("#toast")).to_contain_text("does not answer")
+    expect(page.get_by_role("alert")).to_contain_text("does not answer")
+    page.get_by_role("link", name="Events").click()
     site.progressing = True
     with serving(site, listen=server.url.removeprefix("http://")):
         expect(page.locator(".idler .ok")).to_have_count(1)

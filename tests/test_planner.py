@@ -41,6 +41,9 @@ def test_each_finding_is_a_row_and_an_overheard_one_is_not():
 
 def test_an_overheard_fault_is_listed_once_its_source_says_nothing():
     assert rows_of(at(0, finding(source="m6")), at(6)) == [("m0", "outer_race", "alarm", ())]
+    assert len(rows_of(at(0, finding(source="m6")), at(6, finding(source="m0")))) == 1
+    chain = at(0, finding(source="m6")), at(6, finding(source="m12")), at(12, finding())
+    assert rows_of(*chain) == [("m12", "outer_race", "alarm", ("m0", "m6"))]
 
 
 def test_a_dead_microphone_is_listed_even_if_its_fault_is_another_row():

@@ -60,9 +60,8 @@ def work_list(verdicts: Sequence[Verdict]) -> list[Job]:
     sightings, overheard_by = [], defaultdict(list)
     for (conveyor, idler), verdict in flagged.items():
         for finding in findings_of(verdict):
-            # Where the louder neighbour no longer reports it, this is the only word of the fault.
-            if finding.source and (conveyor, finding.source) in flagged:
-                overheard_by[conveyor, finding.source, finding.fault].append(idler)
+            if reporter := _reporter(flagged, conveyor, finding.source):
+                overheard_by[conveyor, reporter, finding.fault].append(idler)
             else:
                 narrowed = _narrowed(verdict, finding)
                 sightings.append(
@@ -129,6 +128,23 @@ def place_m(sighting: Sighting) -> float | None:
     own_m = sighting.finding.position_m if sighting.finding else None
     at_m = sighting.microphone_m if own_m is None else own_m
     return at_m if at_m is not None and math.isfinite(at_m) else None
+
+
+def _reporter(
+    flagged: dict[tuple[str, str], Verdict], conveyor: str, source: str | None
+) -> str | None:
+    """The idler that a chain of `source` leads to, if it does report a fault as its own.
+
+    If none does, the overheard finding is the only word of the fault, and must be listed.
+    """
+    passed = set()
+    while source and source not in passed and (verdict := flagged.get((conveyor, source))):
+        sources = [finding.source for finding in findings_of(verdict)]
+        if None in sources:
+            return source
+        passed.add(source)
+        source = sources[0]
+    return None
 
 
 def _error_m(finding: Finding) -> float:

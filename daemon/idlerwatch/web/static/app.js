@@ -1,6 +1,6 @@
 // Chooses the page, and keeps it honest: once it is not being renewed, nothing on it looks healthy.
 
-import { $, ZONE, address, el, explain, get, guardDownloads, patch, repeat, show, when } from "./page.js";
+import { $, NO_ANSWER, ZONE, address, el, explain, get, guardDownloads, patch, repeat, show, toast, when } from "./page.js";
 import { openOverview } from "./overview.js";
 import { openIdler } from "./idler.js";
 import { openLog } from "./log.js";
@@ -27,7 +27,7 @@ let answered = -Infinity; // by this browser's steady clock: the two machines' d
 function draw() {
   const silent = performance.now() - answered > LOST_MS;
   const lost = silent || !state.healthy;
-  const cause = silent ? (failure ?? explain()) : `The ${state.is_hub ? "hub" : "diagnosis"} has hung.`;
+  const cause = silent ? (failure ?? NO_ANSWER) : `The ${state.is_hub ? "hub" : "diagnosis"} has hung or cannot keep up.`;
   if (!lost) liveAt = Date.now();
   document.body.classList.toggle("lost", lost);
   $("lost").hidden = !lost;
@@ -46,7 +46,9 @@ function draw() {
 // Leaving for a server that is down would swap this page, which recovers, for an error that does not.
 document.addEventListener("click", (event) => {
   const link = event.target.closest("a:not([download])");
-  if (failure && link?.origin === location.origin) event.preventDefault();
+  if (failure !== NO_ANSWER || link?.origin !== location.origin) return;
+  event.preventDefault();
+  toast(NO_ANSWER);
 });
 
 repeat(POLL_MS, async () => {

@@ -58,7 +58,7 @@ export function show(template) {
 
 export const address = (path, query) => `${path}?${new URLSearchParams(query)}`;
 
-export class Refusal extends Error {}
+class Refusal extends Error {}
 
 async function request(url, options) {
   // Against `location`, which unlike the page's own address never holds a password.
@@ -70,7 +70,8 @@ async function request(url, options) {
 export const get = async (path, query = {}) =>
   (await request(address(path, query), { signal: AbortSignal.timeout(TIMEOUT_MS) })).json();
 
-export const explain = (error) => (error instanceof Refusal ? error.message : "idlerwatch does not answer.");
+export const NO_ANSWER = "idlerwatch does not answer.";
+export const explain = (error) => (error instanceof Refusal ? error.message : NO_ANSWER);
 
 let toastTimer;
 export function toast(text) {
