@@ -11,13 +11,14 @@ import shutil
 import sqlite3
 import tempfile
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.fault_host import Host, time_ms
+from idlerwatch.storage.outbox import Queued
 from mosquitto import Mosquitto, Subscriber, wait_until
 from rig import Daemon, simulate, topic, write_site, write_wav
 
@@ -39,20 +40,33 @@ SHARES = {
     "Sparkplug host lost messages": 16,
 }
 QUEUES = ("outbox.sqlite", "sparkplug.sqlite")
-FILES = (*QUEUES, "history.sqlite", "retained.json", "state/**/*")
+UNREADABLE = (sqlite3.Error, ValueError, TypeError)
+FILES = (*QUEUES, "history.sqlite", "retained.json", "state/*/")
 
 
-def read_copy(database, query):
-    """One column, and whether the file is sound. The daemon must find it as the kill left it."""
-    with tempfile.TemporaryDirectory() as folder:
+def read_events(database):
+    """The events in a file by id, and whether it is sound. The file is left as the kill left it."""
+    query = "SELECT * FROM message" if database.name in QUEUES else "SELECT id, entry FROM log"
+    events, sound = {}, False
+    with tempfile.TemporaryDirectory() as folder, contextlib.suppress(*UNREADABLE):
         for part in database.parent.glob(f"{database.name}*"):
             shutil.copy(part, folder)
         with contextlib.closing(sqlite3.connect(Path(folder, database.name))) as copy:
-            try:
-                sound = copy.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
-                return [value for (value,) in copy.execute(query)], sound
-            except (sqlite3.Error, UnicodeError):
-                return [], False
+            for event in filter(None, map(event_in, copy.execute(query))):
+                events[event["id"]] = event
+            sound = copy.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+    return events, sound
+
+
+def event_in(row):
+    """Damage must not invent an event, so a row's checksum, or its two ids, have to agree."""
+    with contextlib.suppress(*UNREADABLE, KeyError):
+        match row:
+            case (event_id, entry) if (event := json.loads(entry)["event"])["id"] == event_id:
+                return event
+            case (*fields, checksum) if len(fields) > 1 and Queued(*fields).checksum == checksum:
+                return json.loads(Queued(*fields).payload)
+    return None
 
 
 def damage(path, rng):
@@ -84,7 +98,8 @@ class Campaign:
         self.daemon = stack.enter_context(Daemon(write_site(folder, idlers, top=top)))
         self.outages = {}
         """For the broker and for the host: when its outage ends, and how."""
-        self.logged, self.queued = {}, {name: set() for name in QUEUES}
+        self.recorded, self.found_in = {}, defaultdict(set)
+        """Every event ever found on disk, by id, and by file the ids found there."""
         self.ever_damaged, self.checks = set(), []
 
     def run(self, faults):
@@ -118,7 +133,7 @@ class Campaign:
                 if not (fault := self.damage_a_file()):
                     return
             case "broker killed":
-                broker.kill()
+                broker.kill_once_saved()
                 mend = broker.start
             case "broker stalled":
                 broker.stall()
@@ -161,6 +176,7 @@ class Campaign:
         name = self.rng.choice(FILES)
         if name in QUEUES:
             self.catch_up()
+            time.sleep(0.3)  # for the rest of this second's events
         self.daemon.kill()
         waiting = self.inspect()
         files = [
@@ -181,16 +197,12 @@ class Campaign:
         """Note every event that the dead daemon has on disk. Returns those in its queues."""
         waiting = {}
         for name in (*QUEUES, "history.sqlite"):
-            query = "SELECT payload FROM message" if name in QUEUES else "SELECT id FROM log"
-            order = " ORDER BY id" if name in QUEUES else " ORDER BY number"
-            rows, sound = read_copy(self.daemon.data_dir / name, query + order)
+            events, sound = read_events(self.daemon.data_dir / name)
             if name not in self.ever_damaged:
                 self.checks.append(sound)
-            if name in QUEUES:
-                waiting[name] = {json.loads(row)["id"] for row in rows if _is_event(row)}
-                self.queued[name] |= waiting[name]
-            else:
-                self.logged |= dict.fromkeys(rows)
+            self.recorded = events | self.recorded
+            self.found_in[name] |= events.keys()
+            waiting[name] = set(events)
         return waiting
 
     def events(self):
@@ -199,15 +211,18 @@ class Campaign:
 
     def delivered(self):
         events = self.events()
-        return dict(zip(QUEUES, (set(events), self.host.received(events.values())), strict=True))
+        known = sorted((self.recorded | events).values(), key=time_ms)
+        return dict(zip(QUEUES, (set(events), self.host.received(known)), strict=True))
 
     def count(self):
         events, delivered, tally = self.events(), self.delivered(), Counter()
         for name, link in zip(QUEUES, ("json", "sparkplug"), strict=True):
-            recorded = self.queued[name] | self.logged.keys()
+            recorded = self.found_in[name] | self.found_in["history.sqlite"]
             tally[f"{link} recorded"] = len(recorded)
-            tally[f"{link} waiting"] = len(self.queued[name])
-            tally[f"{link} lost"] = len(recorded - delivered[name])
+            tally[f"{link} waiting"] = len(self.found_in[name])
+            tally[f"{link} lost"] = len(lost := recorded - delivered[name])
+            for event_id in list(lost)[:5]:
+                print(f"lost on {link}: {self.recorded[event_id]}")
         last = {}
         for event in events.values():
             before = last.get(event["idler"], event)
@@ -215,15 +230,11 @@ class Campaign:
             last[event["idler"]] = event
         tally["repeated"] = len(self.seen.messages) - len(events)
         tally["checks"], tally["unsound"] = len(self.checks), self.checks.count(False)
-        tally["tracebacks"] = self.daemon.log().count("Traceback")
+        _, *tracebacks = self.daemon.log().split("Traceback")
+        tally["tracebacks"] = len(tracebacks)
+        for text in tracebacks[:3]:
+            print("Traceback" + text[:1500])
         return self.done, tally
-
-
-def _is_event(payload):
-    """A damaged file that the daemon was killed too soon to repair may hold anything."""
-    with contextlib.suppress(ValueError, TypeError):
-        return "id" in json.loads(payload)
-    return False
 
 
 def run(folder, faults, sites, seed):

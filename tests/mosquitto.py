@@ -20,6 +20,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import paho.mqtt.client as paho
+import psutil
 
 PATIENCE_S = 30
 
@@ -88,6 +89,12 @@ class Mosquitto:
         if self.process:
             self.process.kill()
             self.process.wait()
+
+    def kill_once_saved(self):
+        """mosquitto acknowledges a message just before it saves it, and sleeps only after that."""
+        process = psutil.Process(self.process.pid)
+        wait_until(lambda: process.status() == psutil.STATUS_SLEEPING, what="mosquitto to save")
+        self.kill()
 
     def restart(self):
         self.kill()
