@@ -182,8 +182,8 @@ def main() -> None:
     gc.freeze()  # so that a collection need not walk through every library
     try:
         Worker(Connection(int(sys.argv[1]))).run()
-    except (EOFError, ConnectionError):
-        pass  # the daemon has gone
+    except (EOFError, OSError):
+        pass  # the daemon has gone, perhaps in the middle of a message
     except BaseException:
         log.exception("a worker failed; please report this")
     finally:
