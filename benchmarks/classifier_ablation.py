@@ -69,7 +69,7 @@ def rhythm(examples, data, folder):
 
 
 def experts(name, folds, folder):
-    """Balanced accuracy of each expert alone. Without attention, all frames count alike."""
+    """Balanced accuracy of each expert alone, from scratch. Without attention, all frames count alike."""
     truth, answers = [], defaultdict(list)
     for learn, test in folds:
         examples, unseen = examples_of(learn, folder, augment=True), examples_of(test, folder)
@@ -77,7 +77,7 @@ def experts(name, folds, folder):
         truth += list(labels)
         for title, attention in (("deep", True), ("deep without attention", False)):
             job = Job(folder / "model.onnx")
-            job = replace(job, preset=replace(job.preset, front_end=FRONT_END))
+            job = replace(job, preset=replace(job.preset, front_end=FRONT_END, pretrained=False))
             model = untrained_model(examples, job)
             for block in model.modules():
                 if isinstance(block, DSA) and not attention:

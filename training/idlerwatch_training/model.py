@@ -27,7 +27,7 @@ class Calibrated(nn.Module):
 
 class Model(Calibrated):
     """Where a part knocks deeply, the rhythm expert says which, and the others choose among the
-    labels that this leaves. Otherwise they choose freely. `trust.mark_out` fills the buffers."""
+    labels that this leaves. Otherwise they choose freely. `trust` fills the buffers."""
 
     def __init__(self, front_end: FrontEnd, shape: Shape, classes: int) -> None:
         kind = DefaultNetwork if front_end.compact else PaperNetwork

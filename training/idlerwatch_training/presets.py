@@ -26,6 +26,8 @@ class Preset:
     max_gradient: float | None = None
     patience: int = 3
     """Epochs without improvement after which training skips to its closing ones."""
+    pretrained: bool = False
+    """The deep expert starts from the starter's weights, if it has the same shape."""
     balanced: bool = True
     """Labels are drawn equally often, however many examples each has."""
     caution: float = 0
@@ -61,6 +63,7 @@ DEFAULT = Preset(
     epochs=12,
     batch=64,
     augment=True,
+    pretrained=True,
     caution=1 / 6,
 )
 

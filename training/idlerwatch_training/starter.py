@@ -20,7 +20,7 @@ from idlerwatch_training.progress import track
 from idlerwatch_training.rhythm_expert import RHYTHMS, RhythmExpert
 from idlerwatch_training.starter_sound import starter_clips
 from idlerwatch_training.train import Job, fit, publish
-from idlerwatch_training.trust import mark_out
+from idlerwatch_training.trust import mark_rhythms
 
 SEED = 1_000_003
 """No data set of `idlerwatch simulate` shares a site with the starter unless given this seed."""
@@ -32,8 +32,6 @@ PRESET = replace(
     patience=DEFAULT.epochs,
     balanced=False,  # `starter_clips` draws each kind of sound as often as it should be expected
 )
-REACH = {"A0": math.inf}
-"""It has heard no real machine, so no timbre is evidence of a fault."""
 
 
 def simulate(clips: int, folder: Path) -> Examples:
@@ -59,7 +57,9 @@ def train_starter(examples: Examples, rhythm: RhythmExpert, job: Job, clips: int
     model.get_submodule("network.rhythm").load_state_dict(rhythm.state_dict())
     model.belief[:] = torch.tensor(DEEP_FIRST)
     model.needs[:] = torch.tensor([[comb_of(x) == comb for x in examples.labels] for comb in COMBS])
-    mark_out(model, examples, np.flatnonzero(examples.held_out), REACH, recorded=np.arange(0))
+    mark_rhythms(model, examples, recorded=np.arange(0))
+    # It has heard no real machine, so no timbre is familiar, and none is evidence of a fault.
+    model.reach[examples.labels.index("A0")] = math.inf
     fit(model, examples, job)
     publish(model, examples, job, f"{clips} clips of simulated machines, and no real sound")
 

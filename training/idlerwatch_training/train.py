@@ -22,7 +22,7 @@ from idlerwatch_training.examples import SAMPLE_ROWS, Examples, Variety, from_re
 from idlerwatch_training.export import export, load_weights
 from idlerwatch_training.fitting import Fitting, Position, process_group, read_checkpoint
 from idlerwatch_training.foreign import CLIP_S
-from idlerwatch_training.labels import HEALTHY, Spellings, comb_of, names_a_fault, part_of
+from idlerwatch_training.labels import HEALTHY, Spellings, names_a_fault, part_of
 from idlerwatch_training.manifest import Recording, completed
 from idlerwatch_training.model import Calibrated, Model
 from idlerwatch_training.networks import PaperNetwork
@@ -35,13 +35,10 @@ from idlerwatch_training.recordings import (
     tidy,
     usable_windows,
 )
-from idlerwatch_training.trust import mark_out
+from idlerwatch_training.trust import mark_rhythms, mark_timbres
 
 FOLD_IN_SHARE = 0.25
 """A held-out share above this is too much of the data to leave unlearned."""
-RECORDED_REACH, SIMULATED_REACH = 2.5, 1.0
-"""How far from its training sound a label is trusted, where 1 is the edge of that sound. One with
-real recordings must still be heard at another speed. A simulated hiss is only a guess."""
 SITE_CAUTION = 0.35
 """A faint simulated hiss is much like a healthy idler that was not recorded, which must win."""
 MAX_NOISE_S = 600
@@ -115,7 +112,12 @@ def untrained_model(examples: Examples, job: Job) -> Model:
     sample = np.random.default_rng(job.seed).permutation(familiar)[:SAMPLE_ROWS]
     if preset.front_end.compact:
         model.belief[:] = torch.tensor(DEEP_FIRST if examples.simulated.any() else LINEAR_FIRST)
-        load_weights(model, labels, Classifier(), "network.rhythm.")
+        same_network = (preset.shape, preset.front_end.hop) == (
+            DEFAULT.shape,
+            DEFAULT.front_end.hop,
+        )
+        part = "network." if same_network and preset.pretrained else "network.rhythm."
+        load_weights(model, labels, Classifier(), part)
     if job.init and keeps_weights(job.init.card):
         load_weights(model, labels, job.init)
     elif job.init:
@@ -127,10 +129,9 @@ def untrained_model(examples: Examples, job: Job) -> Model:
         say(f"The data has no {', '.join(lost)}, so the new model will not know these.")
 
     recorded = np.flatnonzero(~examples.varied & ~examples.simulated)
-    # A simulated knock is trusted only for its depth, since healthy bearings have faint ones.
-    reach = {label: SIMULATED_REACH for label in labels if not comb_of(label)}
-    reach |= {labels[target]: RECORDED_REACH for target in set(examples.targets[recorded])}
-    mark_out(model, examples, sample, reach, recorded)
+    mark_timbres(model, examples, sample, recorded)
+    if preset.front_end.compact:
+        mark_rhythms(model, examples, recorded)
     return model
 
 

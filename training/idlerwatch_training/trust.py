@@ -1,14 +1,12 @@
 """Marking out the grounds on which a model's labels are trusted."""
 
-from collections.abc import Mapping
-
 import numpy as np
 import torch
 
 from idlerwatch.dsp.features_rhythm import COMBS
 from idlerwatch.dsp.types import Array
 from idlerwatch_training.examples import Examples
-from idlerwatch_training.labels import comb_of, part_of
+from idlerwatch_training.labels import HEALTHY, comb_of, part_of
 from idlerwatch_training.model import Model
 
 CARRY_OVER = ("outer_race", "inner_race", "rolling_element")
@@ -17,6 +15,12 @@ a cage or an eccentric roller does, and engines knock at any rate."""
 TIMBRE_TOLERANCE = 0.1
 """About 0.4 dB in each band that is never strange, however alike the training sound was."""
 DOMAIN_QUANTILE = 0.995
+RECORDED_REACH, SIMULATED_REACH = 2.5, 1.0
+"""In units of the training sound's edge. A label with real recordings must still be heard at
+another speed, whereas a simulated fault is only a guess."""
+SITE_HEALTHY_QUANTILE = 0.85
+"""A site's real faults may be unlike every simulated one. They must not pass for healthy, so that
+label is trusted only as far out as most variations of the healthy recordings lie."""
 HEARD_AT_COMB = 0.02
 """A label whose recordings knock at a comb this often may be what is behind that comb."""
 BATCH = 1024
@@ -32,20 +36,26 @@ def domain(timbres: Array) -> tuple[Array, Array]:
     return mean, whitening / max(edge, 1)
 
 
-@torch.no_grad()
-def mark_out(
-    model: Model, examples: Examples, sample: Array, reach: Mapping[str, float], recorded: Array
-) -> None:
-    """Fill the model's buffers. `sample` are rows of familiar sound, and `recorded` of real sound.
-
-    A part's rhythm proves that part. Recordings may show that it can mean another label too.
-    """
-    labels = examples.labels
+def mark_timbres(model: Model, examples: Examples, sample: Array, recorded: Array) -> None:
+    """Set how far from the timbre of the `sample` rows each label is trusted without a rhythm."""
     timbres = examples.column("timbre", sample)
-    model.usual_timbre[:], model.whitening[:] = map(torch.tensor, domain(timbres))
-    model.reach[:] = torch.tensor([reach.get(label, 0) for label in labels])
-    if not model.front_end.compact:
-        return
+    mean, whitening = domain(timbres)
+    model.usual_timbre[:], model.whitening[:] = torch.tensor(mean), torch.tensor(whitening)
+    distances = np.linalg.norm((timbres - mean) @ whitening, axis=1)
+    for index, label in enumerate(examples.labels):
+        if label == HEALTHY and examples.simulated.any():
+            own = distances[examples.targets[sample] == index]
+            model.reach[index] = float(np.quantile(own, SITE_HEALTHY_QUANTILE))
+        elif index in examples.targets[recorded]:
+            model.reach[index] = RECORDED_REACH
+        elif label not in CARRY_OVER:  # those need depth, since healthy bearings have faint lines
+            model.reach[index] = SIMULATED_REACH
+
+
+@torch.no_grad()
+def mark_rhythms(model: Model, examples: Examples, recorded: Array) -> None:
+    """A part's rhythm proves that part. The `recorded` rows may show that it can mean more."""
+    labels = examples.labels
     model.proven[:] = torch.tensor(
         [[comb in CARRY_OVER and part_of(label) == comb for label in labels] for comb in COMBS]
     )
