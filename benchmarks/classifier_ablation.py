@@ -69,7 +69,7 @@ def rhythm(examples, data, folder):
 
 
 def experts(name, folds, folder):
-    """Balanced accuracy of each expert alone, from scratch. Without attention, all frames count alike."""
+    """Each expert alone, trained from scratch. Without attention, all frames count alike."""
     truth, answers = [], defaultdict(list)
     for learn, test in folds:
         examples, unseen = examples_of(learn, folder, augment=True), examples_of(test, folder)

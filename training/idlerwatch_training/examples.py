@@ -23,7 +23,7 @@ from idlerwatch_training.machines import USUAL_SPEED_ERROR
 from idlerwatch_training.manifest import Recording, at_speed
 from idlerwatch_training.recordings import usable_clips
 
-WANTED_EXAMPLES = 8_000
+WANTED_EXAMPLES = 14_000
 """Variations fill each label's share of this, which evens out unequal classes as well."""
 MAX_VARIATIONS = 24
 """More of one second adds time and nothing new."""
