@@ -20,6 +20,7 @@ from pathlib import Path
 import paho.mqtt.client as paho
 import psutil
 
+from benchmarks.dashboard import WHEN_PAINTED
 from idlerwatch.core.events import new_event
 from idlerwatch.core.messages import Verdict
 from idlerwatch.outputs.topics import NodeInfo, State, idler_topic, node_topic
@@ -41,11 +42,6 @@ OPINIONS = {
     "cross_check": {"fault": None, "frequency_hz": None, "envsi": 0.02, "turn_hz": 8.4},
     "baseline": {"score": 0.7, "deviates": False},
 }
-WHEN_PAINTED = """([selector, count]) => new Promise((done) => {
-    const look = () => requestAnimationFrame(
-        document.querySelectorAll(selector).length >= count ? () => done(performance.now()) : look);
-    look();
-})"""
 
 
 def key_of(number):
@@ -118,11 +114,11 @@ def count_unknown(hub):
     return sum(idler["condition"] == "unknown" for idler in hub.status()["idlers"])
 
 
-def time_pages(browser, hub, microphones):
+def time_pages(browser, hub):
     pages = {
-        "Overview": ("/", ".idler", microphones),
+        "Overview": ("/", "#work .row", 1),
         "Events": ("/events", "#entries .row", 1),
-        "Idler": ("/idler?conveyor=cv00&idler=000", ".witness", 3),
+        "Idler": ("/idler?conveyor=cv00&idler=000", ".detector", 3),
         "Planner": ("/planner", "#planner tbody tr", 1),
     }
     url = hub.url
@@ -160,7 +156,7 @@ def main():
         print(f"{size.microphones} microphones on {size.pcs} PCs")
         watch(hub, "No page open", size.seconds)
         with chromium() as browser:
-            time_pages(browser, hub, size.microphones)
+            time_pages(browser, hub)
             with new_page(browser) as page:
                 page.goto(hub.url)
                 watch(hub, "The overview open", size.seconds)
