@@ -88,6 +88,9 @@ def test_clips_on_another_disk_are_saved(data, tmp_path):
     (data / "clips").symlink_to(tmp_path / "disk")
     (tmp_path / "disk/loop").symlink_to(data)
     assert set(back_up(data, tmp_path / "b.zip", "").files) == set(FILES)
+    (tmp_path / "disk").rename(tmp_path / "unmounted")
+    with pytest.raises(UserError, match="mount its disk"):
+        back_up(data, tmp_path / "b.zip", "")
 
 
 def test_present_data_is_replaced_only_when_asked_and_then_kept(saved, data):

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import signal
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -17,6 +16,7 @@ from idlerwatch.service.hub_feed import HubFeed
 from idlerwatch.service.hub_log import HubLog
 from idlerwatch.service.hub_memory import HubMemory
 from idlerwatch.service.hub_site import HubSite
+from idlerwatch.service.signals import obey_signals
 from idlerwatch.service.status import claim
 from idlerwatch.service.systemd import notify, start_logging
 from idlerwatch.storage.history import History
@@ -70,6 +70,7 @@ class Hub:
     def _connect(self, config: HubConfig) -> None:
         """Serve the pages and listen to the broker, in place of whatever did so before."""
         self._connections.close()
+        self._dashboard = None
         if config.web.enabled:
             server = WebServer(config.web, self._site, self._history, self._metrics.render)
             server.start()
@@ -163,8 +164,6 @@ def run(path: Path) -> None:
     os.umask(0o077)
     start_logging()
     hub = Hub(path)
-    signal.signal(signal.SIGHUP, lambda *_: setattr(hub, "reload_asked", True))
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: setattr(hub, "stop_asked", True))
+    obey_signals(hub)
     hub.run()
     log.info("stopped")

@@ -53,6 +53,8 @@ def back_up(data_dir: Path, target: Path, origin: str) -> Contents:
         raise UserError(f"{target} would be lost with the data folder; put it somewhere else")
     if not (paths := list(_files(data_dir))):
         raise UserError(f"{data_dir} holds nothing to back up; is data_dir right?")
+    if broken := [path for path in _entries(data_dir) if path.is_symlink() and not path.exists()]:
+        raise UserError(f"{broken[0]} is a link that leads nowhere; mount its disk, or remove it")
     contents = Contents(made=datetime.now(UTC), origin=origin)
     with replacing(target) as partial, tempfile.TemporaryDirectory(dir=target.parent) as scratch:
         partial.touch(mode=0o600)  # clips may hold speech
