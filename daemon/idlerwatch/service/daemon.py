@@ -3,7 +3,6 @@
 import gc
 import logging
 import os
-import signal
 import time
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from idlerwatch.service.microphones import Key
 from idlerwatch.service.orders import Report
 from idlerwatch.service.outputs import Outputs
 from idlerwatch.service.plc import Plc
+from idlerwatch.service.signals import obey_signals
 from idlerwatch.service.site import RunningSite
 from idlerwatch.service.status import claim
 from idlerwatch.service.systemd import notify, start_logging
@@ -162,8 +162,6 @@ def run(path: Path) -> None:
     start_logging()
     gc.freeze()  # so that a collection need not walk through every library
     daemon = Daemon(path)
-    signal.signal(signal.SIGHUP, lambda *_: setattr(daemon, "reload_asked", True))
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: setattr(daemon, "stop_asked", True))
+    obey_signals(daemon)
     daemon.run()
     log.info("stopped")
