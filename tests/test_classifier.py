@@ -9,6 +9,7 @@ import onnx
 import pytest
 import scipy.fft
 import scipy.signal
+from benchmarks.classifier_starter import as_m4a
 
 from format1 import sound as format1_sound
 from idlerwatch import RATE_HZ
@@ -124,12 +125,20 @@ def test_the_faint_lines_of_a_healthy_bearing_are_no_trusted_fault(
     assert not trusted_faults(hear(starter, sound.reshape(6, -1), geometry))
 
 
+def test_healthy_is_trusted_on_a_sound_belt_but_never_on_a_jam_through_a_phone(starter, tmp_path):
+    healthy = [o for site in range(6) for o in hear(starter, recording("A0", PAPER_IDLER, site, 3))]
+    assert np.mean([opinion.trusted for opinion in healthy]) > 0.6
+    for site in range(6):
+        jam = as_m4a(np.stack(list(recording("D1", PAPER_IDLER, site, 3))), tmp_path / "jam.m4a")
+        assert not any(opinion.trusted for opinion in hear(starter, jam))
+
+
 @pytest.mark.parametrize("slope", [0, 0.5, 1])
 @pytest.mark.parametrize("tails", [1.5, 1000])
-def test_plain_noise_is_no_trusted_fault(starter, slope, tails):
+def test_plain_noise_is_not_trusted(starter, slope, tails):
     noise = np.random.default_rng(0).standard_t(tails, (5, RATE_HZ))
     coloured = scipy.fft.irfft(scipy.fft.rfft(noise) / np.arange(1, RATE_HZ // 2 + 2) ** slope)
-    assert not trusted_faults(hear(starter, coloured))
+    assert not any(opinion.trusted for opinion in hear(starter, coloured))
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -1,6 +1,5 @@
 """Rebuilds the bundled starter model from simulated sound: python -m idlerwatch_training.starter"""
 
-import math
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -18,13 +17,13 @@ from idlerwatch_training.model import Calibrated, Model
 from idlerwatch_training.presets import DEFAULT
 from idlerwatch_training.progress import track
 from idlerwatch_training.rhythm_expert import RHYTHMS, RhythmExpert
-from idlerwatch_training.starter_sound import starter_clips
+from idlerwatch_training.starter_sound import plain_timbres, starter_clips
 from idlerwatch_training.train import Job, fit, publish
-from idlerwatch_training.trust import mark_rhythms
+from idlerwatch_training.trust import domain, mark_rhythms
 
 SEED = 1_000_003
 """No data set of `idlerwatch simulate` shares a site with the starter unless given this seed."""
-CLIPS = 20_000
+CLIPS, PLAIN_SITES = 20_000, 400
 PRESET = replace(
     DEFAULT,
     front_end=replace(DEFAULT.front_end, uses_speed=True),
@@ -51,6 +50,13 @@ def train_rhythm_expert(examples: Examples, job: Job, attention: bool = True) ->
     return expert
 
 
+def mark_healthy(model: Model, labels: list[str]) -> None:
+    """No timbre proves a fault. `A0` rules out a jam, so it needs the timbre of a sound belt."""
+    mean, whitening = domain(plain_timbres(PLAIN_SITES, SEED))
+    model.usual_timbre[:], model.whitening[:] = torch.tensor(mean), torch.tensor(whitening)
+    model.reach[labels.index("A0")] = 1
+
+
 def train_starter(examples: Examples, rhythm: RhythmExpert, job: Job, clips: int) -> None:
     torch.manual_seed(job.seed)
     model = Model(job.preset.front_end, job.preset.shape, len(examples.labels))
@@ -58,8 +64,7 @@ def train_starter(examples: Examples, rhythm: RhythmExpert, job: Job, clips: int
     model.belief[:] = torch.tensor(DEEP_FIRST)
     model.needs[:] = torch.tensor([[comb_of(x) == comb for x in examples.labels] for comb in COMBS])
     mark_rhythms(model, examples, recorded=np.arange(0))
-    # It has heard no real machine, so no timbre is familiar, and none is evidence of a fault.
-    model.reach[examples.labels.index("A0")] = math.inf
+    mark_healthy(model, examples.labels)
     fit(model, examples, job)
     publish(model, examples, job, f"{clips} clips of simulated machines, and no real sound")
 

@@ -7,10 +7,13 @@ import numpy as np
 from idlerwatch import RATE_HZ
 from idlerwatch.diagnosis.classifier import UNFAMILIAR, UNIDENTIFIED
 from idlerwatch.diagnosis.geometry import PAPER_IDLER, Geometry
+from idlerwatch.dsp.bands import split_bands
+from idlerwatch.dsp.features import timbre
 from idlerwatch.dsp.types import Array
 from idlerwatch.simulation.acoustics import log_uniform
-from idlerwatch.simulation.dataset import recording
+from idlerwatch.simulation.dataset import recording, site_seed
 from idlerwatch.simulation.defects import MECHANISMS, Defect
+from idlerwatch_training.augment import MICROPHONE_DB
 from idlerwatch_training.channels import any_colour, filtered, mix, recorded, uneven
 from idlerwatch_training.examples import Clip
 from idlerwatch_training.foreign import CLIP_S, foreign_sound, white
@@ -104,3 +107,13 @@ def starter_clips(count: int, seed: int) -> Iterator[list[Clip]]:
         if rng.random() < 0.4:
             told.append(_told_badly(machine, label, rng))
         yield [Clip(windows, geometry, name, held_out) for geometry, name in told]
+
+
+def plain_timbres(sites: int, seed: int) -> Array:
+    """(sites, bands) timbres of healthy simulated idlers, through good microphones."""
+    rng, timbres = np.random.default_rng(seed), []
+    for number in range(sites):
+        (window,) = recording("A0", PAPER_IDLER, site_seed(seed, number), 1)
+        heard = filtered(window, uneven(rng, MICROPHONE_DB))
+        timbres.append(timbre(split_bands(heard[None]).density))
+    return np.concatenate(timbres)
