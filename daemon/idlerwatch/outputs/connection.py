@@ -130,7 +130,8 @@ class Connection:
             if self._connack is None:
                 need = "a client certificate" if self.address.scheme == "mqtts" else "TLS"
                 limits = "" if self.v5 else ", or forbid retained messages or QoS 1"
-                raise NoAnswer(f"{error}; does it require {need}{limits}?") from None
+                hint = f"; does it require {need}{limits}?" if isinstance(error, HungUp) else ""
+                raise NoAnswer(f"{error}{hint}") from None
         if self._connack is None:
             raise NoAnswer("the broker does not answer")
         if self._connack == "Unsupported protocol version":
