@@ -349,6 +349,7 @@ def test_on_a_hub_a_fault_is_followed_to_its_pc_and_to_the_planners_list(browser
         new_page(browser, viewport=PHONE, timezone_id="Australia/Perth") as page,
     ):
         page.goto(server.url)
+        expect(page.locator("#site")).to_have_text("north-pit, all PCs")
         page.locator("#work .row").first.click()
         expect(page.get_by_role("link", name="Sound and clips")).to_have_attribute(
             "href", "https://pc2.test:8443/idler?conveyor=cv01&idler=005"

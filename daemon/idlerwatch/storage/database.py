@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import logging
+import shutil
 import sqlite3
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -147,6 +148,25 @@ def is_damage(error: BaseException) -> bool:
     primary_code = getattr(error, "sqlite_errorcode", 0) & 0xFF
     corrupt = primary_code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
     return corrupt or isinstance(error, DamagedError)
+
+
+def with_new_first_page(damaged: Path, copy: Path, schema: str) -> Path:
+    """A copy whose header and schema, which are all on page 1, are those of an empty file.
+
+    Every file begins from format 1's `schema`, so each of its tables starts on the same page.
+    """
+    with contextlib.closing(sqlite3.connect(":memory:")) as empty:
+        empty.executescript(schema)
+        (page_bytes,) = empty.execute("PRAGMA page_size").fetchone()
+        page = bytearray(empty.serialize()[:page_bytes])
+    page[18:20] = b"\x02\x02"  # it may have a write-ahead log
+    page[28:32] = bytes(4)  # its number of pages is to be taken from its size
+    shutil.copyfile(damaged, copy)
+    if (wal := Path(f"{damaged}-wal")).exists():
+        shutil.copyfile(wal, f"{copy}-wal")
+    with copy.open("r+b") as file:
+        file.write(page)
+    return copy
 
 
 def set_aside(path: Path) -> Path:

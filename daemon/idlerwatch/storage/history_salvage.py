@@ -1,12 +1,12 @@
 """Rescuing the rows of a damaged history."""
 
 import contextlib
-import shutil
 import sqlite3
 import tempfile
 from pathlib import Path
 
 from idlerwatch.storage import history_tables as tables
+from idlerwatch.storage.database import with_new_first_page
 
 RUN = 100
 """Keys that are copied at a time, and so the most that one bad page can cost."""
@@ -29,7 +29,7 @@ def salvage(path: Path, damaged: Path) -> None:
     ):
         source = damaged
         with contextlib.suppress(OSError):  # no room for a copy
-            source = _with_new_first_page(damaged, Path(scratch) / "history.sqlite")
+            source = with_new_first_page(damaged, Path(scratch) / "history.sqlite", tables.SCHEMA)
         try:
             db.execute("ATTACH ? AS old", (f"{source.as_uri()}?mode=ro",))
         except (sqlite3.Error, UnicodeDecodeError):
@@ -46,25 +46,6 @@ def salvage(path: Path, damaged: Path) -> None:
             for table in ("log", "trend"):
                 db.execute(f"DELETE FROM main.{table} WHERE idler NOT IN (SELECT id FROM idlers)")
             tables.follow_whole_log(db)
-
-
-def _with_new_first_page(damaged: Path, copy: Path) -> Path:
-    """A copy whose header and schema, which are all on page 1, are those of an empty history.
-
-    Every history begins as format 1, so each of those tables starts on the same page in all.
-    """
-    with contextlib.closing(sqlite3.connect(":memory:")) as empty:
-        empty.executescript(tables.SCHEMA)
-        (page_bytes,) = empty.execute("PRAGMA page_size").fetchone()
-        page = bytearray(empty.serialize()[:page_bytes])
-    page[18:20] = b"\x02\x02"  # it may have a write-ahead log
-    page[28:32] = bytes(4)  # its number of pages is to be taken from its size
-    shutil.copyfile(damaged, copy)
-    if (log := Path(f"{damaged}-wal")).exists():
-        shutil.copyfile(log, f"{copy}-wal")
-    with copy.open("r+b") as file:
-        file.write(page)
-    return copy
 
 
 def _copy(db: sqlite3.Connection, table: str, key: str, columns: str) -> None:

@@ -37,7 +37,7 @@ function draw() {
   if (!state) return;
 
   document.title = `${lost ? "NOT LIVE: " : state.alarms ? `(${state.alarms}) Alarm: ` : ""}${state.site} · idlerwatch`;
-  $("site").textContent = state.site;
+  $("site").textContent = state.is_hub ? `${state.site}, all PCs` : state.site;
   patch($("problems"), state.problems.map((problem) => el("p", {}, problem)));
   if ($("label-filter")) $("label-filter").hidden = !state.clips;
   page.draw({ ...state, lost });
