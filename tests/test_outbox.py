@@ -89,6 +89,15 @@ def test_a_changed_byte_costs_only_its_own_message(path):
     assert b"sec0nd" in Path(f"{path}.damaged-1").read_bytes()
 
 
+@pytest.mark.parametrize("text", [b"SQLite format", b"CREATE TABLE message", b"payload BLOB"])
+def test_damage_to_the_header_or_the_schema_costs_no_message(path, text):
+    filled(path, b"first", b"second").close()
+    path.write_bytes(path.read_bytes().replace(text, b"\xd3" + text[1:]))
+    Outbox(path, 10).close()
+    assert payloads(Outbox(path, 10)) == [b"first", b"second"]
+    assert Path(f"{path}.damaged-1").exists()
+
+
 @pytest.mark.parametrize("page", range(8))
 def test_any_ruined_page_leaves_a_working_outbox_in_order(path, page):
     messages = [b"%03d" % n * 100 for n in range(100)]

@@ -7,6 +7,7 @@ nothing for as long as the process lives.
 import contextlib
 import logging
 import sqlite3
+import tempfile
 import threading
 import zlib
 from collections import OrderedDict
@@ -15,7 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from idlerwatch.core.errors import UserError
-from idlerwatch.storage.database import is_damage, open_database, set_aside
+from idlerwatch.storage.database import connect, is_damage, set_aside, with_new_first_page
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +28,8 @@ CREATE TABLE message (
 CREATE TABLE counter (value INTEGER);
 INSERT INTO counter VALUES (0)
 """
+UNREADABLE = (sqlite3.Error, ValueError, TypeError)
+"""What reading a damaged file can raise."""
 
 
 class Queued(NamedTuple):
@@ -151,15 +154,30 @@ class Outbox:
     def _load(self) -> None:
         try:
             try:
-                self._database = open_database(self._path, SCHEMA, FORMAT)
+                self._database = connect(self._path, SCHEMA, FORMAT)
             except UserError:
                 return  # a newer format; each attempt to save reports it
-            except (sqlite3.Error, OSError):
+            except (sqlite3.Error, OSError) as error:
+                if is_damage(error):
+                    raise
                 self._read_on_full_disk()
             else:
                 self._read(self._database)
-        except (sqlite3.Error, ValueError, TypeError):
+        except UNREADABLE:
+            self._disconnect()
+            if not self._entries:
+                self._read_past_first_page()
             self._start_afresh()
+
+    def _read_past_first_page(self) -> None:
+        """Damage to the header or the schema leaves the messages themselves whole."""
+        with (
+            contextlib.suppress(OSError, *UNREADABLE),
+            tempfile.TemporaryDirectory(prefix=".salvage-", dir=self._path.parent) as scratch,
+        ):
+            copy = with_new_first_page(self._path, Path(scratch, self._path.name), SCHEMA)
+            with contextlib.closing(sqlite3.connect(copy)) as database:
+                self._read(database)
 
     def _read_on_full_disk(self) -> None:
         """Reading in WAL mode needs room for an index file, unless the lock is exclusive."""
@@ -172,6 +190,7 @@ class Outbox:
     def _read(self, database: sqlite3.Connection) -> None:
         """Take up every sound row, then raise if there was any other."""
         sound = True
+        database.text_factory = lambda text: text.decode(errors="replace")
         for *fields, checksum in database.execute("SELECT * FROM message ORDER BY id"):
             if (entry := Queued(*fields)).checksum == checksum and entry.id > self.last_id:
                 self._add(entry)
@@ -213,7 +232,7 @@ class Outbox:
             self._unsaved, self._undeleted, self._error = {}, [], None
 
     def _write(self, sync: bool) -> None:
-        self._database = database = self._database or open_database(self._path, SCHEMA, FORMAT)
+        self._database = database = self._database or connect(self._path, SCHEMA, FORMAT)
         # A belt stop is an event from every idler at once: too many to wait for the disk each time.
         database.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
         if self._error:  # with nothing left to write, only this shows that there is room again
