@@ -10,14 +10,12 @@ import scipy.stats
 from scipy.io import wavfile
 
 from idlerwatch import RATE_HZ
-from idlerwatch.audio.decode import read_windows
 from idlerwatch.audio.encode import write_sound
-from idlerwatch.diagnosis.classifier import Classifier
+from idlerwatch.core.errors import UserError
 from idlerwatch.diagnosis.geometry import PAPER_IDLER, Geometry
-from idlerwatch.diagnosis.monitor import Monitor
 from idlerwatch.dsp.stable import alpha_stable, impulses
 from idlerwatch.recordings.analysis import Analyzer
-from scenes import hear, idler, seconds
+from scenes import idler, seconds
 
 GEOMETRY = ["--bearing", "6204", "--belt-speed", "1.6", "--roller-diameter", "89"]
 FAULTY, HEALTHY = seconds(idler("A21", -8), 11), seconds(idler(), 11)
@@ -70,13 +68,40 @@ def test_any_format_gives_the_same_diagnosis(tmp_path, name, codec, rate_hz, cou
     assert [a.verdict.fault for a in analyses] == [None] * (count - 1) + ["inner_race"]
 
 
-def test_a_recording_gives_the_live_verdicts(tmp_path):
-    path = saved(tmp_path / "a.wav", FAULTY)
-    live = hear(Monitor("", "a", PAPER_IDLER, Classifier()), (w[0] for w in read_windows(path)))
-    printed = lines(analyze(path, *GEOMETRY, "--json", "--windows"))
-    assert [line["second"] for line in printed] == list(range(1, 12))
-    for line, verdict in zip(printed, live, strict=True):
-        assert line.items() >= verdict.model_dump(mode="json", exclude={"time"}).items()
+def result(tmp_path, windows, geometry=PAPER_IDLER):
+    [analysis] = Analyzer(geometry).analyze(saved(tmp_path / "a.wav", windows))
+    return analysis.verdict
+
+
+def test_a_short_recording_is_flagged_if_plain_and_otherwise_unknown(tmp_path):
+    assert result(tmp_path, FAULTY[:3]).fault == "inner_race"
+    short = result(tmp_path, HEALTHY[:7])
+    assert short.condition == "unknown" and "record at least 10 s" in short.reason
+
+
+def test_a_recording_that_is_mostly_a_stop_or_breaks_off_is_not_ok(tmp_path):
+    sound = idler()
+    assert result(tmp_path, seconds(sound, 1) + seconds(sound, 29, speed=0)).condition == "stopped"
+    assert result(tmp_path, seconds(sound, 20) + seconds(sound, 29, speed=0)).condition == "stopped"
+    path = saved(tmp_path / "cut.wav", seconds(sound, 20))
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 3 // 4])
+    analyses = Analyzer(PAPER_IDLER).analyze(path)
+    assert "breaks off" in next(analyses).verdict.reason
+    with pytest.raises(UserError, match="breaks off"):
+        next(analyses)
+
+
+def test_each_fault_in_a_long_recording_is_listed_with_its_time(tmp_path):
+    sound, windows = idler(), []
+    for label, count in (("A0", 45), ("A21", 15), ("A0", 75), ("A22", 15), ("A0", 20)):
+        sound.fail(label, -3)
+        windows += seconds(sound, count)
+    found = Analyzer(PAPER_IDLER).analyze(saved(tmp_path / "a.wav", windows))
+    first, second = sorted(found, key=lambda each: each.start_s)
+    assert (first.verdict.fault, second.verdict.fault) == ("inner_race", "outer_race")
+    times_s = [first.start_s, first.end_s, second.start_s, second.end_s]
+    assert times_s == pytest.approx([45, 60, 135, 150], abs=6)
+    assert scipy.stats.kurtosis(first.excerpt) > 1
 
 
 def test_bad_files_are_named_and_cost_no_others(tmp_path):

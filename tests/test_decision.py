@@ -1,93 +1,117 @@
+"""Agreement, delays and severity, without any sound."""
+
+from dataclasses import replace
+
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from idlerwatch.core.messages import ModelOpinion
-from idlerwatch.diagnosis import testimony
+from idlerwatch.diagnosis.agreement import symptoms_of
 from idlerwatch.diagnosis.decision import ALARM_AFTER_S, ALARM_CLEARS_S, Decision
-from idlerwatch.diagnosis.neighbours import ALONE
-from idlerwatch.diagnosis.rhythms import Rhythm
+from idlerwatch.diagnosis.detector import Suspicion, Weight
+from scenes import NOW, hear, idler, monitor, seconds
 
-Said = testimony.Testimony
-FAINT = Rhythm("outer_race", 17.6, 8, 0.02, 30, 0)
-CLEAR = Rhythm("outer_race", 17.6, 20, 0.05, 30, 0)
-OVERWHELMING = Rhythm("outer_race", 17.6, 80, 0.4, 30, 0)
+FAINT = Suspicion("rhythm", Weight.PLAIN, "it ticks", "outer_race", power_db=-25, rate_hz=17.6)
+LOUD = replace(FAINT, weight=Weight.OVERWHELMING, power_db=-8, large=True)
+RISE = Suspicion("baseline", Weight.PLAIN, "it is louder", power_db=-8)
+JAM = replace(RISE, weight=Weight.OVERWHELMING, fault="jammed")
+WEATHER = replace(RISE, weight=Weight.SUPPORTING)
+HEARD = {"rhythm": True, "baseline": True}
 
 
-def after(said, seconds=100, decision=None):
+def label(fault, weight=Weight.PLAIN):
+    return Suspicion("classifier", weight, "it sounds so", fault)
+
+
+def after(suspicions, count=100, decision=None, can_tell=HEARD, speed_ratio=1):
+    """The worst finding, or None."""
     decision = decision or Decision()
-    return [decision.update(said) for _ in range(seconds)][-1]
+    for _ in range(count):
+        decision.update(symptoms_of(suspicions), can_tell, 0, speed_ratio, NOW)
+    findings = [case.finding(1, None) for case in decision.cases]
+    return max(findings, key=lambda finding: finding.severity, default=None)
 
 
-def test_one_witness_gives_watch():
-    for said in (Said(rhythm=CLEAR), Said(label="A22"), Said(rise_db=20)):
-        assert after(said).condition == "watch"
+def test_one_detector_gives_watch_and_mere_support_nothing():
+    for suspicion in (FAINT, label("corrosion"), RISE):
+        assert after([suspicion]).condition == "watch"
+    assert not after([WEATHER]) and not after([label("outer_race", Weight.SUPPORTING)])
 
 
-def test_two_that_agree_give_alarm_after_the_delay():
-    for said in (
-        Said(rhythm=FAINT, label="A22"),
-        Said(rhythm=CLEAR, rise_db=5),
-        Said(label="D1", rise_db=5),
-        Said(rise_db=8, lone_hiss=True),
-        Said(rhythm=OVERWHELMING),
-    ):
-        assert after(said, ALARM_AFTER_S - 1).condition == "watch"
-        assert after(said, ALARM_AFTER_S).condition == "alarm"
+def test_two_that_agree_or_one_that_is_overwhelming_give_alarm_after_the_delay():
+    for suspicions in ([FAINT, label("outer_race")], [label("jammed"), WEATHER], [JAM], [LOUD]):
+        assert after(suspicions, ALARM_AFTER_S - 1).condition == "watch"
+        assert after(suspicions, ALARM_AFTER_S).condition == "alarm"
 
 
 def test_disagreement_or_a_faint_line_in_rain_does_not_alarm():
-    disagreeing = after(Said(rhythm=CLEAR, label="A21"))
-    assert (disagreeing.condition, disagreeing.fault) == ("watch", "outer_race")
-    assert after(Said(rhythm=FAINT, rise_db=10)).condition == "watch"
+    assert after([FAINT, label("inner_race")]).condition == "watch"
+    assert after([FAINT, RISE]).condition == "watch"
 
 
-def test_one_firm_witness_keeps_an_alarm_and_so_does_masking_noise():
+def test_only_detectors_that_can_tell_clear_an_alarm_and_not_on_a_slower_belt():
+    for cause, deaf in ((LOUD, "rhythm"), (JAM, "baseline")):
+        decision = Decision()
+        after([cause], decision=decision)
+        assert after([], 500, decision, HEARD | {deaf: False}).condition == "alarm"
+        assert after([], 500, decision, speed_ratio=0.8).condition == "alarm"
+        assert after([], ALARM_CLEARS_S - 1, decision).condition == "alarm"
+        assert not after([], 1, decision)
+
+
+def test_a_knock_that_moves_to_another_rate_is_the_same_alarm():
     decision = Decision()
-    after(Said(label="D1", rise_db=9), decision=decision)
-    assert after(Said(rise_db=4), decision=decision).fault == "jammed"
-    assert after(Said(masked=True), decision=decision).condition == "alarm"
-    assert after(Said(), ALARM_CLEARS_S - 1, decision).condition == "alarm"
-    assert after(Said(), 1, decision).condition == "ok"
+    after([LOUD], decision=decision)
+    assert after([replace(FAINT, rate_hz=14)], 200, decision).condition == "alarm"
+    assert len(decision.cases) == 1
 
 
 def test_a_settled_name_does_not_flicker_but_can_change():
-    decision, other = Decision(), Said(rhythm=Rhythm("cage", 3.5, 20, 0.05, 30, 0))
-    after(Said(rhythm=CLEAR), 30, decision)
-    for said in (other, Said(rhythm=CLEAR)) * 3:
-        assert after(said, 10, decision).fault == "outer_race"
-    assert after(other, 25, decision).fault == "cage"
+    decision, other = Decision(), replace(FAINT, fault="inner_race")
+    after([FAINT], 30, decision)
+    for suspicion in (other, FAINT) * 3:
+        assert after([suspicion], 10, decision).fault == "outer_race"
+    assert after([other], 25, decision).fault == "inner_race"
 
 
-def test_severity_ranks_by_condition_stage_and_size():
+def test_severity_ranks_by_condition_then_damage_then_size():
     ranked = [
-        Said(label="D1", rise_db=5),
-        Said(rhythm=OVERWHELMING),
-        Said(rhythm=CLEAR, rise_db=5),
-        Said(rhythm=CLEAR),
-        Said(rhythm=OVERWHELMING, source="next"),
-        Said(),
+        [replace(JAM, power_db=-15)],
+        [replace(LOUD, fault="cage", power_db=-12)],
+        [replace(LOUD, power_db=3)],
+        [LOUD],
+        [replace(LOUD, power_db=-18)],
+        [FAINT],
+        [replace(LOUD, source="next")],
     ]
-    severities = [after(said).severity for said in ranked]
+    findings = [after(suspicions) for suspicions in ranked]
+    severities = [finding.severity for finding in findings]
     assert severities == sorted(set(severities), reverse=True)
+    assert [each.stage for each in findings[:4]] == ["catastrophic", "final", "final", "incipient"]
 
 
-def test_an_untrusted_classifier_is_no_witness():
-    for trusted, label in ((True, "A22"), (False, None)):
-        witnesses = testimony.Witnesses({})
-        opinion = ModelOpinion(label="A22", confidence=0.99, trusted=trusted)
-        assert [witnesses.hear(opinion, None, None, ALONE) for _ in range(10)][-1][0].label == label
+def test_a_fault_is_called_steady_and_then_growing():
+    decision = Decision()
+    assert after([FAINT], 60, decision).trend is None
+    assert after([FAINT], 300, decision).trend == "steady"
+    assert after([replace(FAINT, power_db=-20)], 120, decision).trend == "growing"
 
 
-@settings(derandomize=True, max_examples=100, deadline=None)
+def test_an_unchanged_roller_keeps_its_severity_and_a_broken_cage_outranks_a_small_pit():
+    pit, cage = (hear(monitor(), seconds(idler(each), 120))[40:] for each in ("A12", "C1"))
+    for verdicts in (pit, cage):
+        severities = [verdict.severity for verdict in verdicts]
+        assert min(severities) >= 50 and max(severities) - min(severities) <= 2
+    assert cage[-1].severity > pit[-1].severity
+
+
+CHOICES = [FAINT, LOUD, RISE, JAM, WEATHER, label("outer_race"), label("own label")]
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
 @given(
     st.lists(
         st.tuples(
-            st.builds(
-                Said,
-                rhythm=st.sampled_from([None, FAINT, CLEAR, OVERWHELMING]),
-                label=st.sampled_from([None, "A22", "D1", "own label"]),
-                rise_db=st.none() | st.floats(3, 80),
-            ),
+            st.lists(st.sampled_from(CHOICES), unique_by=lambda each: each.detector),
             st.integers(1, 70),
         ),
         max_size=8,
@@ -95,9 +119,8 @@ def test_an_untrusted_classifier_is_no_witness():
 )
 def test_alarms_never_chatter_and_always_say_why(spells):
     decision = Decision()
-    findings = [decision.update(said) for said, seconds in spells for _ in range(seconds)]
-    letters = "".join(finding.condition[0] for finding in findings)
+    findings = [after(each, 1, decision) for each, count in spells for _ in range(count)]
+    letters = "".join("a" if f and f.condition == "alarm" else "o" for f in findings)
     assert "a" not in letters[: ALARM_AFTER_S - 1]
-    ended = letters.rstrip("a").replace("w", "o").split("o")
-    assert all(len(run) >= ALARM_CLEARS_S for run in ended if run)
-    assert all(f.fault and f.reason.endswith(".") for f in findings if f.condition != "ok")
+    assert all(len(run) >= ALARM_CLEARS_S for run in letters.rstrip("a").split("o") if run)
+    assert all(f.fault and f.reason.endswith(".") for f in findings if f)

@@ -8,8 +8,11 @@ from hypothesis import strategies as st
 from idlerwatch import RATE_HZ
 from idlerwatch.dsp import nmf
 from idlerwatch.dsp.bands import BAND_CENTRES_HZ, FRAME_RATE_HZ, split_bands
-from idlerwatch.dsp.comb import Spectra, best_track, deviations, fold
-from idlerwatch.dsp.envelope import envelope_spectrum, envsi, hilbert_envelope, over_floor
+from idlerwatch.dsp.comb import Comb, CombBank, Lines, significance
+from idlerwatch.dsp.envelope import envelope_spectrum, envsi, hilbert_envelope
+from idlerwatch.dsp.fold import fold
+from idlerwatch.dsp.knocks import frames_by_travel, knock_envelopes, sample_at
+from idlerwatch.dsp.modulation import Spectra
 from idlerwatch.dsp.separation import griffin_lim, istft, separate, stft
 from idlerwatch.dsp.spikes import limit_spikes
 from idlerwatch.dsp.stable import alpha_stable, estimate_alpha, impulses
@@ -111,30 +114,54 @@ def test_only_impulsive_noise_is_limited():
     assert np.abs(limit_spikes(spiky)).max() < 4
 
 
+def test_a_batch_of_windows_gives_what_each_gives_alone():
+    windows = noise(3, RATE_HZ)
+    together = knock_envelopes(split_bands(windows).power, 720).astype(int)
+    alone = [knock_envelopes(split_bands(window).power, 720) for window in windows]
+    assert np.abs(together - alone).max() <= 1
+
+
+def spectra_of(envelopes):
+    return Spectra.of(envelopes.astype(np.float32), np.ones(envelopes.shape[1]), 720, 10)
+
+
 def test_the_floor_of_a_sloping_spectrum_is_one():
-    power = np.random.default_rng(0).exponential(size=(50, 2000)) * 1e4 / (np.arange(2000) + 40)
-    flat = over_floor(power.astype(np.float32))
-    assert np.allclose(flat.reshape(50, 10, -1).mean(axis=(0, 2)), 1, atol=0.08)
+    sloping = scipy.signal.lfilter([1], [1, -0.9], noise(50, 7200))
+    assert np.allclose(spectra_of(sloping).ratio.reshape(50, 10, -1).mean((0, 2)), 1, atol=0.08)
 
 
-def test_deviations_match_the_gamma_distribution():
+@quick
+@given(st.floats(10, 80), st.floats(0.2, 1), seeds)
+def test_a_comb_measures_its_lines_amplitudes_and_the_bank_finds_it(rate_hz, amplitude, seed):
+    angles = 2 * np.pi * rate_hz * np.arange(7200) / 720
+    lines = amplitude * sum(np.cos(k * angles) / k for k in (1, 2, 3))
+    spectra = spectra_of(0.3 * noise(1, 7200, seed=seed) + lines)
+    combs = [Comb(rate_hz * off, 1, 3, 0.01, 0.002) for off in (0.97, 1, 1.03)]
+    [measured] = Lines.of(spectra, combs[1]).amplitudes()
+    assert measured == pytest.approx(amplitude / np.arange(1, 4), rel=0.15, abs=0.02)
+    assert CombBank(combs, 10, 3600).scores(spectra).argmax() == 1
+
+
+def test_averaged_spectra_know_how_much_their_noise_scatters():
+    envelopes = noise(4, 3600 * 21)
+    average, *later = (spectra_of(envelopes[:, k * 3600 :][:, :7200]) for k in range(20))
+    for count, each in enumerate(later, 2):
+        average = average.blend(each, 1 / min(count, 6))
+    assert average.ratio.std() == pytest.approx(average.looks**-0.5, rel=0.15)
+
+
+def test_significance_matches_the_gamma_distribution():
     exact = scipy.stats.norm.isf(scipy.stats.gamma(8).sf(8 + 20))
-    assert deviations(np.array(20.0), np.ones(8), 1) == pytest.approx(exact, abs=0.1)
+    assert significance(np.array(20.0), np.ones(8)) == pytest.approx(exact, abs=0.1)
 
 
-def test_a_track_follows_drift_in_the_right_row():
-    scores = noise(5, 80, 4)
-    scores[np.arange(5), [30, 32, 34, 35, 35], 2] += 8
-    row, track = best_track(scores)
-    assert row == 2 and track.tolist() == [30, 32, 34, 35, 35]
-
-
-def test_smooth_modulation_is_removed_but_a_line_beside_it_stays():
-    time = np.arange(4800) / 480
-    sway = sum(np.cos(2 * np.pi * 6 * k * time) / k for k in (1, 2, 3))
-    spectra = Spectra.of(noise(1, 4800) + sway + 0.2 * np.cos(2 * np.pi * 18.5 * time), 480)
-    rest = spectra.without_smooth(np.array([6])).power[0]
-    assert spectra.power[0, 360] > 50 and rest[[120, 240, 360]].max() <= 1 and rest[370] > 20
+def test_a_rhythm_that_follows_a_ramp_is_one_line_in_travel():
+    times_s = np.arange(12 * 720) / 720
+    travel_s = 0.7 * times_s + 0.025 * times_s**2
+    frames = frames_by_travel(0.7 + 0.05 * (np.arange(12) + 0.5), 720, 10)
+    ramped = (0.1 * noise(1, len(times_s)) + np.cos(2 * np.pi * 30 * travel_s)).astype(np.float32)
+    lines = Lines.of(spectra_of(sample_at(ramped, frames)), Comb(30, 1, 2, 0.01, 0.01))
+    assert lines.amplitudes()[0, 0] == pytest.approx(1, abs=0.1)
 
 
 def test_folding_finds_the_rate_of_faint_exact_knocks():

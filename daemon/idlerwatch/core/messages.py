@@ -134,6 +134,18 @@ class Verdict(Message):
     def alarm(self) -> bool:
         return self.standing == "alarm"
 
+    def about(self, finding: Finding) -> "Verdict":
+        """This verdict, with its own fields describing one of its findings."""
+        shared = Finding.model_fields.keys() & Verdict.model_fields.keys()
+        others = tuple(each for each in self.findings if each is not finding)
+        update = {name: getattr(finding, name) for name in shared}
+        if self.condition in ("stopped", "unknown"):
+            reason = f"{self.reason} {finding.reason}"
+            update |= {"condition": self.condition, "held": finding.condition, "reason": reason}
+        elif self.notice:
+            update["reason"] = f"{finding.reason} {self.notice}"
+        return self.model_copy(update=update | {"findings": (finding, *others)})
+
     def unheard(self, time: datetime, reason: str) -> "Verdict":
         """This idler once no word of it comes: `unknown`, with what stood against it held."""
         silence = dict.fromkeys(("speed", "model", "cross_check", "baseline"))

@@ -1,132 +1,217 @@
-"""The witness that knows how one microphone normally sounds."""
+"""The detector that knows how loud each microphone normally is, band by band."""
 
-from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from idlerwatch.dsp.bands import DENSITY_STEP_HZ
+from idlerwatch.core.messages import BaselineOpinion
+from idlerwatch.diagnosis import reasons
+from idlerwatch.diagnosis.detector import (
+    CANNOT_TELL,
+    NOTHING_WRONG,
+    Batch,
+    DetectorResult,
+    Suspicion,
+    Weight,
+)
+from idlerwatch.diagnosis.measurements import Measurements
+from idlerwatch.diagnosis.normal_levels import NormalLevels
+from idlerwatch.diagnosis.speed import SpeedTracker
+from idlerwatch.dsp.bands import BAND_CENTRES_HZ
+from idlerwatch.dsp.knocks import NARROW_GROUPS
+from idlerwatch.dsp.levels import EDGES_HZ, FAULT_BANDS, LEVEL_COUNT, total_db
 from idlerwatch.dsp.types import Array
 
-_EDGES = np.rint(np.geomspace(120, 15_000, 23) / DENSITY_STEP_HZ).astype(int)
-LEVEL_COUNT = len(_EDGES) - 1
-"""Bands a third of an octave wide."""
-EDGES_HZ = _EDGES * DENSITY_STEP_HZ
-BELT_BANDS = slice(0, int(np.searchsorted(EDGES_HZ, 800)))
-"""Belt and load fill these. When they grow louder, all the others are allowed to."""
-FAULT_BANDS = slice(BELT_BANDS.stop, LEVEL_COUNT)
-BRIGHT_BANDS = slice(int(np.searchsorted(EDGES_HZ, 2800)), LEVEL_COUNT)
-RANGE_DB = 75
-"""A band further below the loudest is empty, and its changes mean nothing."""
+SMOOTHING_S, LEAST_S = 7, 5
+"""The median of this many seconds ignores splices and rocks. It starts with the second figure."""
+DEVIATES_DB, STILL_DEVIATES_DB = 4.0, 3.0
+"""A healthy microphone stays within about 2 dB of its normal, once load is allowed for."""
 
-SMOOTHING_S = 7
-"""The median of this many seconds ignores splices and rocks."""
-EXAMPLE_EVERY_S = 3
-USABLE_EXAMPLES = 3
-ANCHOR_EXAMPLES = 20
-"""The first minute. Later examples must agree with it, so that no fault can creep in."""
-MAX_EXAMPLES = 100
-"""Per belt speed. After these five minutes, nothing more is learned until a reset."""
-MAX_TAUGHT = 600
-ADMITTED_DB = 2.0
-LOAD_DB = 8.0
-"""The most that load changes the belt's level. More is a start or a stop, and is not learned."""
-SAME_SPEED = 0.07
-SAME_LOAD_DB = 1.5
-TYPICAL_RANK = 0.2
-"""Compare with this quantile of the examples, best first. The very best may be a passing truck."""
+NEIGHBOURS = 4
+"""Microphones on either side that say what the weather is. Further off it may be another."""
+LOCAL_DB, LONE_DB = 8.0, 13.0
+"""Weather differs by several dB from one microphone to the next. New sound is a microphone's own
+where it leads most of its neighbours by the first figure, and certainly so by the second."""
+HISS_BANDS, JAM_BANDS = 3, 8
+"""A hiss lifts at least an octave, where a new tone lifts one band. A jam lifts nearly three."""
+STEADY_DB, SMOOTH = 1.2, 1.3
+"""A rubbing belt keeps within this range from second to second, and its envelope varies no more
+than this many times as much as steady noise's. Rain, wind and traffic do not."""
 
+LASTS_S = 25
+"""Trucks and falling rock have passed by then."""
+TAUGHT_LASTS_S = 5
+"""For a recording that differs from the user's healthy ones from its start: it may be short."""
+UNSURE_LASTS_S = 120
+"""For sound that leads the neighbours' by so little that it may be uneven weather."""
+ALONE_LASTS_S = 900
+"""A microphone without neighbours waits for weather to pass, unless the sound is a rubbing one."""
 
-def band_levels_db(density: Array) -> Array:
-    levels = 10 * np.log10(np.add.reduceat(density, _EDGES)[:-1] + 1e-20)
-    return np.maximum(levels, levels.max() - RANGE_DB)
+SAME_SOUND = (0.3, 2.5)
+"""New sound buries the normal lines. Where they keep this share of their squared depth, the old
+sound has only become louder, as behind a new windscreen."""
+SHELF_DB, MOST_SHELF_DB = 3.0, 10.0
+"""Such a change reaches the top of the spectrum to within the first, and stays under the second."""
+
+_CENTRES_HZ = np.sqrt(EDGES_HZ[1:] * EDGES_HZ[:-1])[FAULT_BANDS]
+_GROUP_OF_BAND = np.searchsorted(
+    [BAND_CENTRES_HZ[end - 1] + 360 for _, end in NARROW_GROUPS[:-1]], _CENTRES_HZ
+)
 
 
 @dataclass(frozen=True)
-class Change:
-    """How the last few seconds differ from normal, in each of the `FAULT_BANDS`."""
+class _Comparison:
+    """The last seconds against normal. Arrays are (microphones, fault bands)."""
 
     rise_db: Array
-    """Beyond what a louder belt explains."""
+    """Beyond what speed and load explain."""
+    own_db: Array
+    """The same, where the neighbours do not share it."""
+    lone: Array
+    """Where none of them comes close."""
     added_db: Array
-    """The power that is new, for comparing microphones. Its level alone would favour a high
-    gain, and its ratio to normal a quiet place, so this lies halfway between the two."""
-    belt_rise_db: float
-    taught: bool
-    """Normal is what the user said it is."""
+    neighboured: Array
+    """(microphones,) whether any neighbour could be compared."""
 
 
-class Baseline:
-    """Examples of normal band levels, each with the belt speed at which it was heard."""
+class BaselineDetector:
+    name = "baseline"
 
-    def __init__(self) -> None:
-        self.examples: Array = np.empty((0, LEVEL_COUNT), np.float32)
-        self.speeds: Array = np.empty(0, np.float32)
-        self.confirmed = False
-        """Whether the belt is known to have been running while it learned."""
-        self._recent: deque[Array] = deque(maxlen=SMOOTHING_S)
-        self._seconds = 0
-        self._taught = False
-
-    def _at(self, speed_ratio: float) -> Array:
-        return self.examples[np.abs(self.speeds / speed_ratio - 1) < SAME_SPEED]
-
-    def interrupt(self) -> None:
-        """What comes next does not continue what came before."""
-        self._recent.clear()
-
-    def drop_db(self, levels: Array, speed_ratio: float) -> tuple[float, float]:
-        """How far one second lies under the quiet end of normal: belt bands, and bright ones."""
-        examples = self._at(speed_ratio)
-        if not len(examples):
-            return 0, 0
-        drop = np.sort(examples, axis=0)[len(examples) // 10] - levels
-        return float(drop[BELT_BANDS].mean()), float(drop[BRIGHT_BANDS].mean())
-
-    def listen(self, levels: Array, speed_ratio: float, *, learn: bool) -> Change | None:
-        """Compare, and learn if there is still room. None until there is enough to compare."""
-        smoothed = self._smooth(levels)
-        if smoothed is None:
-            return None
-        examples = self._at(speed_ratio)
-        change = self._compare(smoothed, examples) if len(examples) >= USABLE_EXAMPLES else None
-        if learn and len(examples) < MAX_EXAMPLES and self._seconds % EXAMPLE_EVERY_S == 0:
-            off = self._compare(smoothed, examples[:ANCHOR_EXAMPLES]) if change else None
-            if not off or (off.rise_db.max() < ADMITTED_DB and abs(off.belt_rise_db) < LOAD_DB):
-                self._add(smoothed, speed_ratio)
-        return change
-
-    def teach(self, levels: Array) -> None:
-        """Take a second that the user vouches for, whatever it sounds like."""
-        smoothed = self._smooth(levels, at_least=1)
-        assert smoothed is not None
-        self._add(smoothed, 1.0)
-        self.confirmed = self._taught = True
-        if len(self.examples) > MAX_TAUGHT:  # drop one at random, so old and new both stay
-            drop = np.random.default_rng(self._seconds).integers(MAX_TAUGHT)
-            self.examples, self.speeds = np.delete(self.examples, drop, 0), self.speeds[1:]
-
-    def _smooth(self, levels: Array, at_least: int = SMOOTHING_S - 2) -> Array | None:
-        self._recent.append(levels)
-        self._seconds += 1
-        if len(self._recent) < at_least:
-            return None
-        return np.sort(self._recent, axis=0)[(len(self._recent) - 1) // 2]
-
-    def _add(self, levels: Array, speed_ratio: float) -> None:
-        self.examples = np.vstack([self.examples, levels.astype(np.float32)])
-        self.speeds = np.append(self.speeds, np.float32(speed_ratio))
-
-    def _compare(self, levels: Array, examples: Array) -> Change:
-        """Compare with the examples in which the belt was about as loud as it is now."""
-        difference = levels - examples
-        belt_rise = difference[:, BELT_BANDS].mean(axis=1)
-        alike = np.flatnonzero(np.abs(belt_rise) <= np.abs(belt_rise).min() + SAME_LOAD_DB)
-        rises = difference[alike, FAULT_BANDS] - np.maximum(belt_rise[alike, None], 0)
-        typical = np.argsort(rises.max(axis=1))[int(TYPICAL_RANK * len(alike))]
-        example = alike[typical]
-        relative = 10 * np.log10(
-            np.maximum(10 ** (difference[example, FAULT_BANDS] / 10) - 1, 1e-3)
+    def __init__(
+        self,
+        measurements: Measurements,
+        speed: SpeedTracker,
+        normal: NormalLevels,
+        kept_lines: Callable[[int], Array],
+    ) -> None:
+        """`kept_lines` gives `Normal.kept` of a microphone's rhythms."""
+        self._measurements, self._speed = measurements, speed
+        self._normal, self._kept_lines = normal, kept_lines
+        count = len(measurements.levels_db)
+        self.opinions: list[BaselineOpinion | None] = [None] * count
+        self.shared = np.zeros(count, bool)
+        """Where new noise is heard that the neighbours hear too."""
+        self.added_power_db = np.zeros(count)
+        """The power of what is new, while any microphone deviates."""
+        self.teaching = False
+        self._recent = np.zeros((count, SMOOTHING_S, LEVEL_COUNT), np.float32)
+        self._heard_s, self._compared_s, self._changed_s, self._rubbing_s = np.zeros(
+            (4, count), int
         )
-        added = relative + examples[example, FAULT_BANDS] / 2
-        return Change(rises[typical], added, float(belt_rise[example]), self._taught)
+        offsets = np.arange(-NEIGHBOURS, NEIGHBOURS + 1)
+        centres = np.arange(count).clip(NEIGHBOURS, max(count - 1 - NEIGHBOURS, NEIGHBOURS))
+        self._around = (centres[:, None] + offsets)[:, :count]
+
+    def listen(self, batch: Batch) -> None:
+        """The levels are already among the measurements."""
+
+    def judge(self, running: Array, suspect: Array) -> list[DetectorResult]:
+        levels_db, smoothed = self._smooth(running)
+        normal, ratio = self._normal, self._speed.ratio
+        if self.teaching:
+            normal.teach(levels_db, running)
+            return [CANNOT_TELL] * len(running)
+        compared = smoothed & normal.usable
+        change = self._compare(levels_db, compared)
+        scores = np.maximum(change.own_db.max(axis=1), 0)
+        deviates = compared & (scores >= np.where(self._changed_s, STILL_DEVIATES_DB, DEVIATES_DB))
+        self._compared_s += compared
+        self._changed_s = np.where(compared, (self._changed_s + 1) * deviates, self._changed_s)
+        self._rubbing_s *= self._changed_s > 0
+        self.shared = compared & ~deviates & (change.rise_db.max(axis=1) >= DEVIATES_DB)
+        clear = compared & (normal.least_excused_rise_db(levels_db, ratio) < DEVIATES_DB)
+
+        results = [NOTHING_WRONG if each else CANNOT_TELL for each in clear.tolist()]
+        if deviates.any():
+            new_share = 1 - 10 ** (-change.rise_db.clip(0.1) / 10)
+            self.added_power_db = total_db(levels_db[:, FAULT_BANDS] + 10 * np.log10(new_share))
+        for row in np.flatnonzero(deviates).tolist():
+            results[row] = DetectorResult(True, self._suspect(row, change, levels_db))
+        self.opinions = [
+            BaselineOpinion(score=round(score, 1), deviates=differs) if known else None
+            for score, differs, known in zip(
+                scores.tolist(), deviates.tolist(), compared.tolist(), strict=True
+            )
+        ]
+        near_suspect = (suspect | deviates)[self._around].any(axis=1)
+        normal.learn(levels_db, ratio, smoothed, suspect | deviates)
+        normal.follow_shared(levels_db, ratio, compared, self._around, near_suspect)
+        return results
+
+    def forget(self, row: int) -> None:
+        self._normal.forget(row)
+        self._heard_s[row] = self._compared_s[row] = self._changed_s[row] = 0
+        self.opinions[row] = None
+
+    def _smooth(self, running: Array) -> tuple[Array, Array]:
+        """(microphones, bands) median levels at the configured speed, and which are worth using."""
+        self._heard_s *= self._measurements.heard(SMOOTHING_S).any(axis=1)
+        latest = self._measurements.levels_db - np.float32(20 * np.log10(self._speed.ratio))
+        rows = np.flatnonzero(running)
+        fresh = rows[self._heard_s[rows] == 0]
+        self._recent[fresh] = latest[fresh, None]
+        self._recent[rows, self._heard_s[rows] % SMOOTHING_S] = latest[rows]
+        self._heard_s += running
+        median = np.sort(self._recent, axis=1)[:, SMOOTHING_S // 2]
+        return median, running & (self._heard_s >= LEAST_S)
+
+    def _compare(self, levels_db: Array, compared: Array) -> _Comparison:
+        rise_db = self._normal.rise_db(levels_db, self._speed.ratio) * compared[:, None]
+        added_db = self._normal.added_db(levels_db)
+        counts = compared[self._around].sum(axis=1)
+        neighboured = counts > 1
+        if rise_db.max() < STILL_DEVIATES_DB:
+            return _Comparison(rise_db, rise_db, rise_db < -np.inf, added_db, neighboured)
+        ranked = np.sort(np.where(compared[:, None], added_db, np.inf)[self._around], axis=1)
+        rows = np.arange(len(counts))
+        over_most = added_db - ranked[rows, np.maximum(counts - 1, 0) // 2]
+        # A fault between two microphones is loud at both, so it need only lead the third.
+        over_third = added_db - ranked[rows, np.maximum(counts - 3, 0)]
+        own_db = rise_db * ((over_most >= LOCAL_DB) | ~neighboured[:, None])
+        lone = (over_most >= LONE_DB) & (over_third >= LOCAL_DB) & (rise_db >= DEVIATES_DB)
+        return _Comparison(rise_db, own_db, lone, added_db, neighboured)
+
+    def _suspect(self, row: int, change: _Comparison, levels_db: Array) -> tuple[Suspicion, ...]:
+        rise_db, own_db = change.rise_db[row], change.own_db[row]
+        risen = rise_db >= STILL_DEVIATES_DB
+        changed_s, taught = self._changed_s[row], self._normal.taught[row]
+        rubbing = (own_db >= STILL_DEVIATES_DB).sum() >= HISS_BANDS and self._is_rubbing(row, risen)
+        self._rubbing_s[row] = np.clip(
+            self._rubbing_s[row] + (1 if rubbing else -1), 0, 2 * LASTS_S
+        )
+        from_the_start = taught and changed_s == self._compared_s[row]
+        lasted = changed_s >= (TAUGHT_LASTS_S if from_the_start else LASTS_S)
+        if LASTS_S <= changed_s <= 3 * LASTS_S and not taught and self._is_same_sound(row, rise_db):
+            self._normal.adopt(row, levels_db, self._speed.ratio)
+            self._changed_s[row] = 0
+            return ()
+        rubs = self._rubbing_s[row] >= min(changed_s, LASTS_S) * 2 // 3
+        if not lasted:
+            weight = Weight.PENDING
+        elif change.neighboured[row]:
+            alone = change.lone[row].sum() >= HISS_BANDS
+            unsure = Weight.PLAIN if changed_s >= UNSURE_LASTS_S else Weight.SUPPORTING
+            weight = Weight.OVERWHELMING if alone or rubs else unsure
+        else:
+            plain = taught or rubs or changed_s >= ALONE_LASTS_S
+            weight = Weight.PLAIN if plain else Weight.SUPPORTING
+        jammed = rubs and risen.sum() >= JAM_BANDS
+        worst = int(own_db.argmax())
+        clause = reasons.louder(
+            own_db[worst], _CENTRES_HZ[worst], alone=weight == Weight.OVERWHELMING, jammed=jammed
+        )
+        fault = "jammed" if jammed else "unidentified"
+        return (Suspicion(self.name, weight, clause, fault, power_db=self.added_power_db[row]),)
+
+    def _is_rubbing(self, row: int, risen: Array) -> bool:
+        totals_db = np.sort(total_db(self._recent[row][:, FAULT_BANDS][:, risen]))
+        steady = totals_db[-3] - totals_db[0] < STEADY_DB
+        groups = np.unique(_GROUP_OF_BAND[risen])
+        return bool(steady and np.quantile(self._measurements.roughness(row)[groups], 0.4) < SMOOTH)
+
+    def _is_same_sound(self, row: int, rise_db: Array) -> bool:
+        kept = self._kept_lines(row)[np.unique(_GROUP_OF_BAND[rise_db >= STILL_DEVIATES_DB])]
+        kept = kept[np.isfinite(kept)]
+        shelf = rise_db[-3:].max() + SHELF_DB > rise_db.max() < MOST_SHELF_DB
+        return bool(shelf and len(kept) and SAME_SOUND[0] < np.median(kept) < SAME_SOUND[1])

@@ -41,3 +41,8 @@ def fault_of(label: str) -> str | None:
     if label.lower() in HEALTHY_LABELS:
         return None
     return CONDITIONS[label.upper()].fault if label.upper() in CONDITIONS else label
+
+
+KNOCKING_PARTS = frozenset({"outer_race", "inner_race", "rolling_element"})
+KNOCKING_FAULTS = KNOCKING_PARTS | {"cage", "eccentric", "raceway_wear"}
+"""All that are heard as a rhythm."""

@@ -148,22 +148,22 @@ class Geometry(WithBearing):
 
     def roller_types(self) -> list[RollerType]:
         """Every type of roller within earshot. Empty if the speed is not known."""
-        if self.rpm:
-            return [RollerType(None, self.rpm / 60, self.designs())]
-        if not self.belt_speed_m_s:
-            return []
-        mm_per_s = 1000 * self.belt_speed_m_s
-        if self.roller_diameter_mm:
-            return [RollerType(None, mm_per_s / math.pi / self.roller_diameter_mm, self.designs())]
-        return [
-            RollerType(roller.name, mm_per_s / math.pi / roller.diameter_mm, roller.designs())
-            for roller in self.rollers or ()
-        ]
+        if self.rollers:
+            return [
+                RollerType(r.name, self._turn_hz(r.diameter_mm), r.designs()) for r in self.rollers
+            ]
+        return [RollerType(None, self.turn_hz, self.designs())] if self.turn_hz else []
 
     @property
     def turn_hz(self) -> float | None:
         """Nominal turns per second, of the first type of roller if there are several."""
-        return next((roller.turn_hz for roller in self.roller_types()), None)
+        diameter_mm = self.rollers[0].diameter_mm if self.rollers else self.roller_diameter_mm
+        return self._turn_hz(diameter_mm) if diameter_mm or self.rpm else None
+
+    def _turn_hz(self, diameter_mm: float | None) -> float:
+        if self.belt_speed_m_s and diameter_mm:
+            return 1000 * self.belt_speed_m_s / (math.pi * diameter_mm)
+        return (self.rpm or 0) / 60
 
     @property
     def blind(self) -> bool:
@@ -175,12 +175,17 @@ class Geometry(WithBearing):
         designs = self.rollers[0].designs() if self.rollers else self.designs()
         return designs[0] if designs else {}
 
-    def fault_rates_hz(self) -> dict[str, float]:
-        """The nominal rate of every fault that this geometry can name."""
+    def fault_rates_hz(
+        self, roller: str | None = None, turn_hz: float | None = None
+    ) -> dict[str, float]:
+        """The rate of every fault of one type of roller, by default the first at its usual rate."""
         rates: dict[str, float] = {}
-        if self.turn_hz:
-            rates = {part: order * self.turn_hz for part, order in self.part_orders().items()}
-            rates["eccentric"] = self.turn_hz
+        types = self.roller_types()
+        if kind := next((each for each in types if each.name == roller), types and types[0]):
+            turn_hz = turn_hz or kind.turn_hz
+            orders = kind.designs[0] if kind.designs else {}
+            rates = {part: order * turn_hz for part, order in orders.items()}
+            rates["eccentric"] = turn_hz
         if self.frequency_hz:
             rates["periodic"] = self.frequency_hz
         return rates

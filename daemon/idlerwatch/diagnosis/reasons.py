@@ -1,8 +1,9 @@
-"""Each verdict's reason, in one sentence for a fitter."""
+"""The words in which a verdict is explained to a fitter."""
+
+from collections.abc import Sequence
 
 from idlerwatch.core.messages import Sensor
-from idlerwatch.diagnosis.faults import fault_of
-from idlerwatch.diagnosis.testimony import CLEAR_RHYTHM, Testimony
+from idlerwatch.diagnosis.geometry import Geometry
 
 DAMAGE = {
     "outer_race": "a damaged outer bearing race",
@@ -27,39 +28,65 @@ SENSOR_REASONS: dict[Sensor, str] = {
     "muffled": "The microphone sounds muffled; clear it of dust, mud, water or ice.",
 }
 STOPPED = "The belt is not running, so the idler cannot be judged."
-SETTLING = "The belt is starting or changing speed, so the idler cannot be judged yet."
+STARTING = "The belt has just started, so the idler cannot be judged yet."
+LISTENING = "Too little has been heard yet to judge the idler."
+NOT_TURNING = (
+    "No roller is heard turning: the belt is standing, or the microphone has too little gain or "
+    "is too far from it."
+)
+CLICKING = "Regular clicks hide the idler's own sound."
+SOUND = "Nothing abnormal is heard."
+SHARED = "Most microphones hear the same new noise, so it is not this idler's."
+PENDING = "Something is heard, but it has not lasted long enough to count as a fault."
 
 
-def explain(said: Testimony, fault: str) -> str:
-    if said.source:
-        return f"The knocking heard here is louder at {said.source}, so check that idler first."
-    clauses = []
-    if rhythm := said.rhythm:
-        knocking = "knocking" if rhythm.significance >= CLEAR_RHYTHM else "faint ticking"
-        match = f"the rate of {DAMAGE[rhythm.name]}" if rhythm.name in DAMAGE else None
-        match = match or (
-            "the rate asked for" if rhythm.name == "periodic" else "from no clear part"
-        )
-        clauses.append(f"there is {knocking} {rhythm.rate_hz:.1f} times a second, {match}")
-    if said.rise_db and said.lone_hiss and not said.rhythm:
-        clauses.append(
-            f"a new noise, {said.rise_db:.0f} dB above normal, is heard at this idler alone"
-            + (", as when a roller jams" if fault == "unidentified" else "")
-        )
-    elif said.rise_db:
-        clauses.append(
-            f"it is {said.rise_db:.0f} dB louder than normal around {said.rise_hz / 1000:.1f} kHz"
-        )
-    if said.label:
-        named = fault_of(said.label) or said.label
-        clauses.append(f"it sounds like {DAMAGE.get(named, named)}")
+def knocking(fault: str, roller: str | None, rate_hz: float, large: bool) -> str:
+    if fault in DAMAGE:
+        match = f"the rate of {DAMAGE[fault]}" + (f" in a {roller} roller" if roller else "")
+    else:
+        match = "the rate asked for" if fault == "periodic" else "from no clear part"
+    sound = "knocking" if large else "new, faint ticking"
+    return f"there is {sound} {rate_hz:.1f} times a second, {match}"
+
+
+def louder(rise_db: float, centre_hz: float, *, alone: bool, jammed: bool) -> str:
+    if not (alone or jammed):
+        return f"it is {rise_db:.0f} dB louder than normal around {centre_hz / 1000:.1f} kHz"
+    noise = "a steady hiss" if jammed else "a new noise"
+    where = " at this idler alone" if alone else ""
+    cause = ", as when a roller jams" if jammed else ""
+    return f"{noise}, {rise_db:.0f} dB above normal, is heard{where}{cause}"
+
+
+def sounds_like(fault: str) -> str:
+    return f"it sounds like {DAMAGE.get(fault, fault)}"
+
+
+def finding(clauses: Sequence[str], position_m: float | None, error_m: float | None) -> str:
     sentence = ", and ".join(filter(None, [", ".join(clauses[:-1]), clauses[-1]]))
+    if position_m is not None:
+        sentence += f"; look at {position_m:g} m"
+        sentence += f", give or take {error_m:g} m" if error_m and error_m >= 1 else ""
     return f"{sentence[:1].upper()}{sentence[1:]}."
 
 
-def explain_ok(said: Testimony) -> str:
-    if said.masked:
-        return "Most microphones hear the same new noise, so it is not this idler's."
-    if said.waiting:
-        return "Something is heard, but it has not lasted long enough to count as a fault."
-    return "Nothing abnormal is heard."
+def overheard(source: str) -> str:
+    return f"The fault heard here is louder at {source}, so check that idler first."
+
+
+def wrong_speed(geometry: Geometry, heard: float, stated: float, *, by_plc: bool) -> str:
+    """`heard` and `stated` are ratios to the configured speed."""
+    usual, unit = (geometry.rpm, "rpm") if geometry.rpm else (geometry.belt_speed_m_s or 1, "m/s")
+    digits = 0 if geometry.rpm else 1
+    whose = " as the PLC says" if by_plc else ""
+    return (
+        f"The rollers turn as at {usual * heard:.{digits}f} {unit}, not "
+        f"{usual * stated:.{digits}f}{whose}."
+    )
+
+
+def interference(rate_hz: float) -> str:
+    return (
+        f"The recording equipment clicks or buzzes exactly {rate_hz:.1f} times a second; check its "
+        "power supply, cable, buffers and codec."
+    )

@@ -1,0 +1,1 @@
+"""The detector that needs no training: rhythms in the envelopes, judged by size and growth."""

@@ -1,0 +1,69 @@
+"""When a microphone's normal rhythms are learned, and when they cannot be gone by."""
+
+import numpy as np
+
+from idlerwatch.diagnosis.rhythm.averages import Averages
+from idlerwatch.diagnosis.rhythm.normal import FIRST_LOOKS, Normal
+from idlerwatch.diagnosis.rhythm.segment import Look
+from idlerwatch.dsp.knocks import GROUPS
+from idlerwatch.dsp.types import Array
+
+LEARN_EVERY = 10
+"""Looks after which the recent average holds little of what was last learned."""
+DISPLACED = 0.15
+"""With less than this share of the normal lines left, the speed in use is not the true one."""
+DISPLACED_LOOKS = 120
+"""After ten minutes of that, the normal rhythms are learned again."""
+SAME_SPEED = 0.05
+"""While the speed stays this close to one at which they were heard, noise may excuse the lines."""
+
+
+class Learner:
+    def __init__(self) -> None:
+        self.normal: Normal | None = None
+        self.kept: Array = np.full(len(GROUPS), np.nan)
+        """`Normal.kept` over the last few looks."""
+        self._displaced_looks = self._waited_looks = 0
+        self._confirmed_ratio = 0.0
+
+    def usable(self, look: Look) -> Normal | None:
+        normal = self.normal
+        in_place = look.whole and not self._displaced_looks
+        return normal if normal and (normal.taught or in_place) else None
+
+    def teach(self, look: Look) -> None:
+        """Take a look that the user vouches for."""
+        spectra, power = look.spectra, look.power
+        if old := self.normal:
+            spectra = old.spectra.blend(spectra, 1 / (old.spectra.looks + 1))
+            power = np.minimum(old.power, power)
+        self.normal = Normal(spectra, power, look.speed_ratio, taught=True)
+
+    def compare(self, look: Look) -> None:
+        """See whether the normal lines are still where they were."""
+        self._waited_looks += 1
+        if not self.normal:
+            return
+        kept = self.normal.kept(look.spectra)
+        self.kept = np.where(np.isnan(self.kept), kept, (self.kept + kept) / 2)
+        if np.isnan(kept).all() or np.nanmax(kept) >= DISPLACED:
+            self._displaced_looks, self._confirmed_ratio = 0, look.speed_ratio
+            return
+        undiluted = kept * np.maximum(look.power / self.normal.power, 1) ** 2
+        same_speed = abs(self._confirmed_ratio / look.speed_ratio - 1) < SAME_SPEED
+        excused = same_speed and np.nanmax(undiluted) >= DISPLACED
+        self._displaced_looks = 0 if excused else self._displaced_looks + 1
+
+    def learn(self, averages: Averages, speed_ratio: float) -> None:
+        """Nothing is suspected in the recent average."""
+        if self.normal and not self.normal.taught and self._displaced_looks > DISPLACED_LOOKS:
+            self.normal, self._displaced_looks = None, 0
+        if not self.normal:
+            if averages.recent.looks >= FIRST_LOOKS:
+                self.normal, self._waited_looks = (
+                    Normal(averages.recent, averages.power, speed_ratio),
+                    0,
+                )
+        elif self._waited_looks >= LEARN_EVERY and not self._displaced_looks:
+            self.normal = self.normal.learn(averages.recent, averages.power, speed_ratio)
+            self._waited_looks = 0

@@ -1,0 +1,99 @@
+"""One microphone's normal rhythms: the lines that its sound rollers have always made."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from idlerwatch.dsp.knocks import NARROW
+from idlerwatch.dsp.modulation import Spectra
+from idlerwatch.dsp.types import Array
+
+FIRST_LOOKS, ENOUGH_LOOKS = 6.5, 45.0
+"""Independent spectra behind a usable normal, about 45 s, and a finished one, about 5 minutes."""
+WANDER = 0.006
+"""A normal line stays this close to its rate, as wear and the heard speed move it."""
+LINE_DEVIATIONS = 3.0
+"""A bin of the normal spectrum holds a line from this many deviations."""
+SAME_LEVEL_DB = 2.0
+"""Sound within this of the normal's level refines it. Quieter sound, such as follows rain,
+shows the lines better and replaces it."""
+MOST_CREEP = 1.5
+"""Deviations by which refining may raise a line, so that a growing one does not become normal."""
+ALLOWANCE = 1.4
+"""A line's power may be this many times its normal one before the search sees it."""
+FLOOR_HZ = 30
+"""Where floors are compared, which is about where an idler's lines lie."""
+MEASURABLE = 6.0
+"""Deviations that a group's normal lines must have in one look, to be looked for again."""
+
+
+@dataclass(frozen=True)
+class Normal:
+    spectra: Spectra
+    power: Array
+    """(groups,) the sound's power when they were heard, at the configured speed."""
+    speed_ratio: float
+    taught: bool = False
+    """The user vouches for it, however large its lines are."""
+
+    @property
+    def finished(self) -> bool:
+        return self.taught or self.spectra.looks >= ENOUGH_LOOKS
+
+    def learn(self, recent: Spectra, power: Array, speed_ratio: float) -> "Normal":
+        """The normal after another stretch of sound in which nothing was suspected."""
+        change_db = float(np.mean(10 * np.log10(power / self.power)[NARROW]))
+        if change_db < -SAME_LEVEL_DB and not self.taught:
+            return Normal(recent, power, speed_ratio)
+        if change_db > SAME_LEVEL_DB or self.finished:
+            return self
+        old = self.spectra
+        error = np.sqrt((2 * np.maximum(old.ratio, 1) - 1) * (1 / old.looks + 1 / recent.looks))
+        held = recent.with_ratio(np.minimum(recent.ratio, old.ratio + MOST_CREEP * error))
+        return replace(self, spectra=old.blend(held, recent.looks / (old.looks + recent.looks)))
+
+    def scale(self, power: Array) -> Array:
+        """(groups,) by how much a line's squared depth may exceed its normal one for no reason.
+
+        Against a quieter background, the same line is deeper. Against a louder one it may be
+        just as deep, since load makes bearings louder too.
+        """
+        return np.maximum(self.power / power, 1) ** 2
+
+    def without(self, spectra: Spectra, power: Array) -> Spectra:
+        """These spectra with the normal lines brought down to the floor."""
+        scale = self.scale(power) * self._floor(self.spectra) / self._floor(spectra)
+        lines = self._lines * scale[:, None].astype(np.float32)
+        excess = spectra.ratio - 1
+        excess -= np.minimum(ALLOWANCE * lines, np.maximum(excess, 0))
+        excess /= np.sqrt(2 * lines + 1)  # where a line is, the power scatters this much more
+        return spectra.with_ratio(excess + 1)
+
+    def kept(self, spectra: Spectra) -> Array:
+        """(groups,) the normal lines' squared depth now over then. NaN where there are too few."""
+        mask, count, then = self._mask
+        now = (np.vecdot(spectra.ratio, mask) - count) * self._floor(spectra)
+        measurable = then > MEASURABLE * np.sqrt(count + 1)
+        return now / np.where(measurable, then * self._floor(self.spectra), np.nan)
+
+    @cached_property
+    def _lines(self) -> Array:
+        """(groups, bins) each line's excess, spread over wherever it may wander."""
+        excess = self.spectra.ratio - 1
+        excess *= excess > LINE_DEVIATIONS / np.sqrt(self.spectra.looks) + 2 / self.spectra.looks
+        bins, lines = np.arange(excess.shape[1]), np.zeros_like(excess)
+        for stretch in np.linspace(-WANDER, WANDER, 9):
+            moved = np.rint(bins * (1 + stretch) + stretch / WANDER).astype(int)
+            np.maximum(lines, excess.take(moved, axis=1, mode="clip"), out=lines)
+        return lines
+
+    @cached_property
+    def _mask(self) -> tuple[Array, Array, Array]:
+        """Where the clear lines lie, how many bins that is, and their summed excess."""
+        mask = self._lines > 2 + LINE_DEVIATIONS / np.sqrt(self.spectra.looks)
+        return mask, mask.sum(axis=1), np.vecdot(self.spectra.ratio - 1, mask)
+
+    @staticmethod
+    def _floor(spectra: Spectra) -> Array:
+        return spectra.floor_at(np.array([int(FLOOR_HZ * spectra.seconds)]))[:, 0]

@@ -1,0 +1,227 @@
+"""One suspect rhythm, followed from look to look until it counts or has gone."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from idlerwatch.diagnosis.detector import Weight
+from idlerwatch.diagnosis.faults import KNOCKING_PARTS
+from idlerwatch.diagnosis.rhythm.naming import UNIDENTIFIED, Name
+from idlerwatch.diagnosis.rhythm.normal import WANDER, Normal
+from idlerwatch.diagnosis.rhythm.search import ROW_CORRELATION, Rhythm, depth_of
+from idlerwatch.diagnosis.rhythm.segment import SEGMENT_S
+from idlerwatch.dsp.comb import Comb, Lines
+from idlerwatch.dsp.knocks import NARROW
+from idlerwatch.dsp.modulation import Spectra
+from idlerwatch.dsp.types import Array
+
+LARGE_PART_DEPTH, LARGE_DEPTH = 0.32, 0.40
+"""A rhythm is large from the first depth at a bearing part's rate, and from the second at any
+other. Healthy bearings reach about 0.25, and gears 0.33 at rates of their own. A race that
+knocks gives 0.5 or more where nothing else is heard."""
+GIVEN_RATE_DEPTH = 0.02
+"""Whoever gives a rate wants to know of any rhythm there."""
+ALARM_PART_DEPTH, ALARM_THUMP_DEPTH = 0.38, 0.8
+"""Depths that raise an alarm alone. Sound rollers thump a little once per turn."""
+NEW_PART_DEPTH, NEW_TIMES = 0.16, 3.0
+"""A part's knock alarms from this depth if it has this many times the power that made it count
+as grown. Nothing healthy changes so much."""
+CERTAIN = 20.0
+"""Deviations that a large rhythm needs to raise an alarm by itself."""
+GROWTH = 1.6
+"""A line counts once it is this many times its normal depth. Healthy ones vary by a tenth."""
+NORMAL_ERRORS = 3.0
+"""And this many deviations above what the normal spectrum could have hidden."""
+KNOWN_LINE = 8.0
+"""Deviations from which the normal spectrum surely holds a line."""
+STILL = 0.6
+"""The deadband: a rhythm that counts is kept down to this share of the power that it needed."""
+OWN_SHARE = 0.3
+"""A rhythm is still there while it has this share of its own power."""
+SCATTER = 0.2
+"""A real line's power varies by this share from one look to the next."""
+LARGE_WANDER = 0.016
+"""The knocks of a badly damaged bearing keep their rate only to within half of this."""
+MASKING = 1.5
+"""A background this many times louder may be hiding a rhythm that is not heard."""
+
+MOST_GAIN, MOST_LOSS = 1.0, 3.0
+"""Of evidence in one look, in deviations. No passing noise can then count for much."""
+NEEDED_LARGE, NEEDED_LARGE_UNNAMED, NEEDED_FAINT, NEEDED_FAINT_UNNAMED = 2, 6, 11, 48
+"""Evidence before a rhythm counts: at least five seconds for each. Faint damage takes weeks to
+matter, and the world is full of faint rhythms that fit no part."""
+KEPT_LARGE, KEPT_FAINT = 4.0, 12.0
+"""The most evidence that a rhythm holds once it counts, which sets how soon it is dropped."""
+UNNAMED_ALARM_LOOKS = 12
+"""A new knock that fits no part may be a passing machine's. After a minute it is not."""
+NAME_MEMORY = 0.75
+"""The share of a name's votes that is kept from one look to the next."""
+KNOCK_LINES, UNCOMPRESS = 4, 8.0
+"""The second figure was fitted to simulated knocks from 30 dB under the belt to as loud."""
+
+
+@dataclass(frozen=True)
+class Strength:
+    """A comb's power in squared depth, summed over its lines and weighted by its resonances."""
+
+    value: float
+    error: float
+
+
+@dataclass
+class Track:
+    rhythm: Rhythm
+    """As it was last found."""
+    weights: Array
+    """(groups,) of each group's squared depth in its strength."""
+    power: float
+    """Of the sound in those groups, at its quietest since the rhythm was found."""
+    strength: float = 0
+    """Against that background."""
+    depth: float = 0
+    sound_power: float = 0
+    """Of the knocks themselves, scaled to the configured speed."""
+    evidence: float = 0
+    counted: bool = False
+    from_the_start: bool = False
+    looks: int = 0
+    new: bool = False
+    """It is far beyond anything in this microphone's normal rhythms."""
+    known: bool = False
+    """Its line is among the normal ones, so it is this machine's and no passing one's."""
+    present: bool = True
+    masked: bool = False
+    names: dict[Name, float] = field(default_factory=dict)
+    name: Name = UNIDENTIFIED
+
+    @classmethod
+    def of(cls, rhythm: Rhythm, spectra: Spectra, power: Array, name: Name) -> "Track":
+        lines = Lines.of(spectra, rhythm.comb)
+        weights = rhythm.weights / lines.floor.mean(axis=1)
+        track = cls(rhythm, weights / weights.sum(), float(rhythm.weights @ power))
+        track.found_again(rhythm, name)
+        track.strength, track.depth = track.measure(lines).value, rhythm.depth
+        return track
+
+    @property
+    def large(self) -> bool:
+        return self.depth >= self._large_depth * (STILL**0.5 if self.counted else 1)
+
+    @property
+    def _large_depth(self) -> float:
+        if self.name.fault == "periodic":
+            return GIVEN_RATE_DEPTH
+        return LARGE_PART_DEPTH if self.name.fault in KNOCKING_PARTS else LARGE_DEPTH
+
+    @property
+    def weight(self) -> Weight:
+        if not self.counted:
+            return Weight.PENDING
+        fault = self.name.fault
+        depth = ALARM_THUMP_DEPTH if fault == "eccentric" else LARGE_DEPTH
+        if fault in KNOCKING_PARTS:
+            depth = NEW_PART_DEPTH if self.new else ALARM_PART_DEPTH
+        lasted = fault != "unidentified" or self.looks >= UNNAMED_ALARM_LOOKS
+        certain = self.rhythm.significance >= CERTAIN
+        return Weight.OVERWHELMING if self.depth >= depth and certain and lasted else Weight.PLAIN
+
+    def found_again(self, rhythm: Rhythm, name: Name) -> None:
+        """The name that has lately been given most often is the one that holds."""
+        self.rhythm = rhythm
+        key = Name(name.fault, name.roller)
+        self.names = {each: votes * NAME_MEMORY for each, votes in self.names.items()}
+        self.names[key] = self.names.get(key, 0) + (0.5 if key == UNIDENTIFIED else 1)
+        if max(self.names, key=self.names.__getitem__) == key:
+            self.name = name
+
+    def measure(self, lines: Lines, comb: Comb | None = None) -> Strength:
+        scales = self._scales(lines, comb or self.rhythm.comb)
+        noise = np.sqrt((np.square(scales) / lines.freedom).sum(axis=1))
+        return Strength(
+            float((scales * lines.excess).sum()), float(np.sqrt(noise @ ROW_CORRELATION @ noise))
+        )
+
+    def _scales(self, lines: Lines, comb: Comb) -> Array:
+        """(groups, harmonics) from excess to strength. A wide line is noisy, so it counts less."""
+        return self.weights[:, None] * lines.floor * (lines.counts / comb.spans(SEGMENT_S)[1])
+
+    def abnormal_from(self, normal: Normal | None, power: Array, speed_ratio: float) -> float:
+        """The strength above which this rhythm is large, or has grown."""
+        large = self.strength * (self._large_depth / max(self.depth, 1e-3)) ** 2
+        if not normal:
+            return large
+        combs = [
+            replace(self.rhythm.comb, rate_hz=self.rhythm.rate_hz * (1 + offset))
+            for offset in (-WANDER, -WANDER / 2, 0, WANDER / 2, WANDER)
+        ]
+        then = max((self.measure(Lines.of(normal.spectra, c), c) for c in combs), key=_value)
+        faster = max(speed_ratio / normal.speed_ratio, normal.speed_ratio / speed_ratio)
+        grown = GROWTH**2 * max(then.value - then.error, 0) + NORMAL_ERRORS * then.error
+        grown *= faster * float(self.rhythm.weights @ normal.scale(power))
+        self.known = then.value > KNOWN_LINE * then.error
+        self.new = self.strength > NEW_TIMES * grown
+        return grown if normal.taught else min(grown, large)
+
+    def follow(self, latest: Spectra, average: Spectra, power: Array, least: float) -> None:
+        """Weigh a new look. `least` is `abnormal_from`, and `average` is the steadier measure."""
+        now = float(self.rhythm.weights @ power)
+        if now < self.power or not self.counted:
+            self.power = now
+        dilution = (self.power / now) ** 2
+        comb = self.rhythm.comb
+        if self.large:  # its rate may move between looks, and a wider comb costs it nothing
+            comb = replace(comb, wander=LARGE_WANDER)
+        heard = self.measure(Lines.of(latest, comb))
+        self.masked = dilution < MASKING**-2 and self.strength * dilution < 2 * heard.error
+        if self.masked:
+            return
+        least = dilution * max(least * (STILL if self.counted else 1), OWN_SHARE * self.strength)
+        deviations = (heard.value - least) / np.hypot(heard.error, SCATTER * least)
+        self.evidence += float(np.clip(deviations, -MOST_LOSS, MOST_GAIN))
+        self.looks, self.present = self.looks + 1, bool(deviations > -1)
+        if deviations > -MOST_LOSS / 2:
+            lines = Lines.of(average, comb)
+            self.strength = max(self.measure(lines).value, 0) / dilution
+            self.depth = depth_of(lines if self.counted else Lines.of(average, self.rhythm.comb))
+            self.depth /= dilution**0.5
+            self.sound_power = knock_power(lines, power)
+
+    def count_if_lasted(self) -> None:
+        named = self.name != UNIDENTIFIED
+        if self.large or (self.new and named and self.depth >= NEW_PART_DEPTH):
+            needed = NEEDED_LARGE if named else NEEDED_LARGE_UNNAMED
+        else:
+            needed = NEEDED_FAINT if named or self.known else NEEDED_FAINT_UNNAMED
+        self.counted = self.counted or self.evidence >= needed
+        if self.counted:
+            self.evidence = min(self.evidence, KEPT_LARGE if self.large else KEPT_FAINT)
+
+    @property
+    def gone(self) -> bool:
+        return self.evidence <= (0 if self.counted else -MOST_LOSS)
+
+    def take_over(self, other: "Track") -> None:
+        """Continue from a track that was only a harmonic or a sideband of this rhythm."""
+        self.evidence, self.counted, self.looks = other.evidence, other.counted, other.looks
+
+    def count_at_once(self) -> None:
+        """For a large rhythm that was there from the start, and so is no passing noise."""
+        self.counted, self.from_the_start, self.evidence = True, True, KEPT_LARGE
+        self.looks = UNNAMED_ALARM_LOOKS
+
+
+def knock_power(lines: Lines, power: Array) -> float:
+    """The power of the knocks that make these lines in sound of (groups,) `power`.
+
+    Knocks that are s times the steady sound give lines of amplitude 2 s while they are faint,
+    and less as the envelopes compress them. The first line is left out, as healthy bearings
+    have it too.
+    """
+    amplitudes = lines.amplitudes(caution=1)[NARROW, 1 : KNOCK_LINES + 1]
+    amplitude = np.sqrt(np.square(amplitudes).mean(axis=1))
+    over_steady = amplitude / 2 * (1 + UNCOMPRESS * amplitude)
+    return float(power[NARROW] @ (over_steady / (1 + over_steady)))
+
+
+def _value(strength: Strength) -> float:
+    return strength.value
