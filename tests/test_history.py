@@ -110,6 +110,15 @@ def test_a_standing_alarm_is_not_new_after_a_restart_but_one_that_had_cleared_is
     assert kept(site) == [stands, clears, again]
 
 
+def test_the_first_seconds_after_a_start_are_routine_but_a_dead_microphone_is_not(tmp_path):
+    site = FakeSite(tmp_path)
+    site.tell(condition="unknown")
+    site.tell()
+    site.tell("002", condition="unknown")
+    notable = [site.tell("002", condition="unknown", sensor="silent"), site.tell("002")]
+    assert [row.entry.event.id for row in site.history.entries(NOTABLE)] == notable[::-1]
+
+
 def test_a_hub_stores_each_event_once_and_is_told_when_it_is_safe(tmp_path):
     alarm = new_event(verdict(time=START, **ALARM), None)
     cleared = new_event(verdict(time=START + timedelta(hours=1)), alarm)

@@ -98,6 +98,7 @@ class History:
         self._unsaved_samples: deque[Sample] = deque(maxlen=SAMPLE_BACKLOG)
         self._unsaved_entries: dict[str, tuple[LogEntry, Spectrum | None]] = {}
         self._standing: dict[Key, set[tuple[str, str]]] = {}
+        self._warming_up: set[Key] = set()
         self._last_recorded: dict[Key, tuple[float, str]] = {}
         self._lock = threading.RLock()
         self._wake, self._closing = threading.Event(), False
@@ -254,7 +255,12 @@ class History:
             note=event.note or "",
             resumed=event.condition in ("watch", "alarm") and now <= before,
             cleared=bool(before and not now),
+            after_warm_up=key in self._warming_up,
         )
+        if entry.is_warm_up:
+            self._warming_up.add(key)
+        else:
+            self._warming_up.discard(key)
         self._unsaved_entries[event.id] = entry, self._keep_evidence(entry)
         if len(self._unsaved_entries) > EVENT_BACKLOG:
             del self._unsaved_entries[next(iter(self._unsaved_entries))]

@@ -77,15 +77,24 @@ class LogEntry(Message):
     """A watch or alarm that already stood before a stop, a silence or a restart."""
     cleared: bool = False
     """Something stood before this event, and nothing does after it."""
+    after_warm_up: bool = False
+    """The event before this one only said that the daemon had begun to listen."""
+
+    @property
+    def is_warm_up(self) -> bool:
+        event = self.event
+        starting = event.previous in (None, "stopped")
+        return starting and event.condition == "unknown" and event.sensor == "ok"
 
     @property
     def routine(self) -> bool:
-        """Belt starts and stops, which would bury the rest."""
+        """Starts and stops of the belt or the daemon, which would bury the rest."""
         if self.kind != "change" or self.cleared:
             return False
         event = self.event
-        started = event.previous in (None, "stopped") and (event.condition == "ok" or self.resumed)
-        return started or event.condition == "stopped"
+        starting = event.previous in (None, "stopped") or self.after_warm_up
+        started = starting and (event.condition == "ok" or self.resumed)
+        return started or self.is_warm_up or event.condition == "stopped"
 
     @property
     def deserves_spectrum(self) -> bool:
