@@ -50,7 +50,7 @@ def main():
         f"A real inner race at {fault.position_m} m; the speed is set {options.error:+.0%} wrong."
     )
     for event in events:
-        keys = ("time", "idler", "condition", "fault", "position_m", "source", "reason", "notice")
+        keys = ("time", "idler", "condition", "fault", "position_m", "source", "reason")
         print(*(event[key] for key in keys if event[key] is not None), sep="  ")
     alarms = alarms_raised(events)
     places_m = [event["position_m"] for event in alarms]

@@ -12,6 +12,7 @@ import time
 import urllib.error
 import urllib.request
 from datetime import datetime
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -19,6 +20,15 @@ import pytest
 
 from idlerwatch.diagnosis.classifier import STARTER
 from idlerwatch.service.streaming import SoundServer
+from live_belt import (
+    TWO_ROLLERS,
+    alarms_raised,
+    conveyor,
+    hear_live,
+    record,
+    simulated_belt,
+    write_plant,
+)
 from mosquitto import Mosquitto, Subscriber, free_port, wait_until
 from rig import (
     GEOMETRY,
@@ -33,6 +43,7 @@ from rig import (
 )
 
 FILE = {"file": "healthy.wav"}
+OTHER_MODEL = next(Path(__file__).with_name("version_1").rglob("*.onnx"))
 
 
 @pytest.fixture
@@ -172,14 +183,14 @@ def test_reload_takes_up_what_is_good_and_keeps_the_rest(folder, broker):
 
 
 def test_a_plc_stops_the_belt_and_garbage_does_not(folder, broker):
-    conveyor = f'{GEOMETRY}\nplc.running_topic = "plc/running"'
+    keys = f'{GEOMETRY}\nplc.running_topic = "plc/running"'
     with Subscriber(broker) as seen:
 
         def stops(payload):
             seen.publish("plc/running", payload)
             return "not running" in next_window(seen, "a")["reason"]
 
-        with Daemon(write_site(folder, {"a": FILE}, broker, conveyor=conveyor)):
+        with Daemon(write_site(folder, {"a": FILE}, broker, conveyor=keys)):
             wait_until(lambda: stops(b"false"), 60)
             wait_until(lambda: not stops(b"\xff" * 2000), 60)
 
@@ -272,6 +283,42 @@ def test_an_alarm_outlasts_a_dead_worker_a_hung_one_a_rename_and_a_restart(
         write_site(tmp_path, {"c": failing | {"renamed_from": "b"}}, broker)
         assert daemon.reload()
         assert any("takes nothing over" in each for each in daemon.status()["problems"])
+
+        asked = json.dumps({"conveyor": "cv01", "idler": "c", "note": "seized"}).encode()
+        url, headers = daemon.status()["dashboard"], {"Content-Type": "application/json"}
+        daemon.wait_for("c", 120, condition="alarm")
+        urllib.request.urlopen(urllib.request.Request(f"{url}/api/replaced", asked, headers))
+        replaced = seen.wait_for(topic("c", "event"), lambda m: m.json["replaced"]).json
+        assert (replaced["alarm"], replaced["note"]) == (False, "seized")
+
+
+def test_one_fault_on_a_belt_whose_speed_is_set_wrong_is_one_alarm_at_its_frame(tmp_path):
+    belt = simulated_belt(4, seed=1)
+    healthy = record(belt, 30)
+    fault = belt.fail("A32", 19.5, "centre", level_db=3)
+    sound = np.concatenate([healthy, record(belt, 80)])
+    events = hear_live(tmp_path, sound, TWO_ROLLERS | {"belt_speed_m_s": 4.8}, speed=10)
+    assert [each["position_m"] for each in alarms_raised(events)] == [fault.position_m]
+
+
+def test_a_conveyor_has_its_own_model_even_after_the_file_has_gone(folder, broker):
+    (model := folder / "own.onnx").write_bytes(OTHER_MODEL.read_bytes())
+    own, *others = (conveyor(name, [FILE]) for name in ("own", "first", "second"))
+    config = write_plant(folder, [own | {"model": model}, *others], broker)
+
+    def opinions(name):
+        heard = [m.json["model"] for m in seen.on(f"idlerwatch/pit/{name}/+/window")]
+        return list(filter(None, heard))[:10]
+
+    with Subscriber(broker) as seen, Daemon(config, command=accelerated(10)) as daemon:
+        model.unlink()
+        daemon.workers()[0].kill()
+        wait_until(lambda: "starting it again" in daemon.log())
+        seen.messages.clear()
+        wait_until(
+            lambda: all(len(opinions(each)) == 10 for each in ("own", "first", "second")), 60
+        )
+    assert opinions("first") == opinions("second") != opinions("own")
 
 
 def test_an_overloaded_daemon_says_so_and_calls_nothing_ok(tmp_path, faulty):

@@ -10,6 +10,7 @@ import pytest
 from idlerwatch.audio.device import Device
 from idlerwatch.audio.sources import LoopedFile, to_int16
 from idlerwatch.core.messages import Verdict
+from idlerwatch.diagnosis.belt import Belt
 from idlerwatch.diagnosis.conveyor import Conveyor
 from idlerwatch.diagnosis.geometry import PAPER_IDLER
 from idlerwatch.diagnosis.layout import Layout, Microphone
@@ -91,6 +92,17 @@ def test_an_alarm_is_saved_before_it_goes_out_and_again_after(faulty):
 def test_a_stream_that_drops_out_every_20_s_still_reaches_alarm(faulty):
     sounds = [None if second % 20 >= 17 else sound for second, sound in enumerate(faulty)]
     assert until_alarm(new_watch(), sounds)
+
+
+def test_with_three_seconds_in_four_shed_nothing_is_ok_and_no_alarm_clears(faulty):
+    def overloaded(watch, sounds):
+        return [(watch.shed(3, NOW), judge(watch, sound))[1].verdicts[0] for sound in sounds]
+
+    assert "ok" not in {each.condition for each in overloaded(new_watch(), faulty)[5:]}
+    until_alarm(watch := new_watch(), faulty)
+    assert all(each.alarm for each in overloaded(watch, faulty))
+    (resting,) = watch.shed(1, NOW, "Overloaded.").verdicts
+    assert (resting.condition, resting.held) == ("unknown", "alarm")
 
 
 def verdict(condition, held=None, sensor="ok"):
@@ -195,3 +207,11 @@ def test_a_reload_moves_a_conveyor_only_to_mend_an_uneven_load():
     site = plans(a=(50, ""), b=(50, ""), c=(60, ""), d=(50, ""))
     assert place(site, 2, {"a": 1, "b": 0, "d": 0}) == {"a": 1, "b": 0, "c": 1, "d": 0}
     assert Counter(place(site, 2, dict.fromkeys(site, 0)).values()) == {0: 2, 1: 2}
+
+
+def test_warming_up_after_a_belt_start_is_never_unknown():
+    watch, conditions = new_watch(), []
+    for second, sound in enumerate(simulate(60)):
+        watch.belt = Belt(running=not 20 <= second < 35)
+        conditions += [each.condition for each in judge(watch, sound).verdicts]
+    assert [condition for condition, _ in groupby(conditions[19:])] == ["ok", "stopped", "ok"]
