@@ -165,8 +165,8 @@ def test_the_quota_takes_the_oldest_clips_and_spares_labelled_ones(tmp_path):
 
 def test_retention_counts_running_time_across_restarts(tmp_path):
     site = FakeSite(tmp_path, clip_retention_days=2)
-    earlier = ALARM | {"time": datetime.now(UTC) - timedelta(days=2)}
-    old, labelled = site.tell("a", **earlier), site.tell("b", **earlier)
+    old = site.tell("a", time=datetime.now(UTC) - timedelta(days=3), **ALARM)
+    labelled = site.tell("b", time=datetime.now(UTC) - timedelta(days=2), **ALARM)
     site.history.clips.label(labelled, "cage")
     site.history.tidy(1.5 * DAY_S)
     young = site.tell(**ALARM)
