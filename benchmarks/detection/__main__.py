@@ -1,12 +1,13 @@
 """Every detection figure, under default settings: python -m benchmarks.detection DATA_DIR"""
 
-from benchmarks.detection import alpha_stable, belt, earshot, healthy, naming, recordings
+from benchmarks.detection import alpha_stable, belt, earshot, healthy, naming, recordings, walk
 from benchmarks.detection.common import parser_for, start
 
 PARTS = {
     "belt": belt,
     "healthy": healthy,
     "earshot": earshot,
+    "walk": walk,
     "naming": naming,
     "recordings": recordings,
     "alpha": alpha_stable,

@@ -2,7 +2,10 @@
 
 import itertools
 import os
+import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -98,6 +101,16 @@ def duration_s(path: Path) -> float | None:
     """The length that a recording's header claims, if it claims one."""
     with open_recording(path) as container:
         return container.duration / av.time_base if container.duration else None
+
+
+def recorded_on(path: Path) -> date:
+    """The day that the recorder wrote into the file, or else the day that it was last changed."""
+    with open_recording(path) as container:
+        tags = f"{container.metadata.get('creation_time')} {container.metadata.get('date')}"
+    for day in re.findall(r"20\d\d-\d\d-\d\d", tags):
+        with suppress(ValueError):
+            return date.fromisoformat(day)
+    return date.fromtimestamp(path.stat().st_mtime)
 
 
 def decode_frames(

@@ -1,5 +1,6 @@
 """The `analyze` and `replay` commands."""
 
+import re
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -23,6 +24,10 @@ def analyze(
     rpm: options.Rpm = None,
     orders: options.Orders = None,
     frequency: options.Frequency = None,
+    walk: Annotated[
+        str | None,
+        typer.Option(metavar="FROM_M:TO_M", help="The recording is one walk along the belt."),
+    ] = None,
     channel: Annotated[int | None, typer.Option(min=1, help="Only this one, from 1.")] = None,
     model: Annotated[Path | None, typer.Option(help="In place of the starter model.")] = None,
     baseline: Annotated[
@@ -43,10 +48,16 @@ def analyze(
         raise UserError(f"--report: {report} must end in .html, lest it overwrite a recording")
     if report and not report.parent.is_dir():
         raise UserError(f"--report: there is no folder {report.parent}")
+    walk_m = _parse_walk(walk) if walk is not None else None
+    if walk_m and (len(files) > 1 or files[0].is_dir()):
+        raise UserError("--walk: give one recording, made along the whole way")
+    if walk_m and (windows or baseline or frequency):
+        raise UserError("--walk: it cannot be used with --windows, --baseline or --frequency")
 
     from idlerwatch.cli.results import Results
     from idlerwatch.recordings.analysis import Analyzer
     from idlerwatch.recordings.batch import expand
+    from idlerwatch.recordings.walk import Walk
     from idlerwatch.service import heap
 
     heap.tune()
@@ -54,17 +65,30 @@ def analyze(
     if errors:
         raise errors[0]
     results = Results(as_json=as_json, windows=windows, components=separate)
-    analyses = results.gather(Analyzer(geometry, model, baselines, channel), files)
+    if walk_m:
+        analyses = results.gather_walk(Walk(*walk_m, geometry, model, channel or 1), files[0])
+    else:
+        analyses = results.gather(Analyzer(geometry, model, baselines, channel), files)
     if report:
-        from idlerwatch.reports.survey import write_survey
+        from idlerwatch.reports.survey import Setup, write_survey
 
-        write_survey(analyses, report, results.failures)
+        write_survey(analyses, report, results.failures, Setup(geometry, model, baselines, walk_m))
     else:
         for _ in analyses:
             pass
     results.print_table()
     if results.failures:
         raise typer.Exit(1)
+
+
+def _parse_walk(text: str) -> tuple[float, float]:
+    # 1,200 could be either of two lengths, so a comma may not have three digits after it.
+    number = r"\s*(-?\d{1,6}(?:\.\d+|,\d\d?)?)\s*m?\s*"
+    if match := re.fullmatch(f"{number}:{number}", text):
+        from_m, to_m = (float(each.replace(",", ".")) for each in match.groups())
+        if from_m != to_m:
+            return from_m, to_m
+    raise UserError("--walk: give the metres at which it began and ended, such as 0:1200")
 
 
 @commands.command()

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +19,9 @@ from idlerwatch.core.errors import UserError
 from idlerwatch.core.messages import Verdict
 from idlerwatch.dsp.separation import separate
 from idlerwatch.recordings.analysis import Analysis, Analyzer
-from idlerwatch.recordings.batch import Outcome, analyze_many, analyze_one, expand
+from idlerwatch.recordings.batch import Outcome, analyze_many, expand, outcomes_of
+from idlerwatch.recordings.times import span_words
+from idlerwatch.recordings.walk import Walk
 
 NAMED_FILES = 10
 PIPE_WIDTH = 10_000
@@ -30,7 +32,8 @@ class Results:
     def __init__(self, *, as_json: bool, windows: bool, components: Path | None) -> None:
         self.failures: list[str] = []
         self._as_json, self._windows, self._components = as_json, windows, components
-        self._rows: list[tuple[Path, int, Verdict]] = []
+        self._rows: list[tuple[Path, int, str, Verdict]] = []
+        self._walking = False
         # Lines that stream to the terminal show progress themselves, and a bar would tear them.
         streaming = (as_json or windows) and sys.stdout.isatty()
         self._progress = Progress(
@@ -48,26 +51,26 @@ class Results:
             print(f"Passed over, as not sound: {names}{more}", file=sys.stderr)
         for error in errors:
             self._fail(error)
+        batches: Iterable[Iterable[Outcome]]
         if len(files) > 1 and not self._windows:
             batches = analyze_many(analyzer, files)
         else:
-            batches = (self._second_by_second(analyzer, file) for file in files)
+            batches = (outcomes_of(self._second_by_second(analyzer, file)) for file in files)
         task = self._progress.add_task("Recordings", total=len(files), visible=len(files) > 1)
         with self._progress:
             for outcomes in batches:
+                yield from self._take(outcomes)
                 self._progress.advance(task)
-                for outcome in outcomes:
-                    if isinstance(outcome, UserError):
-                        self._fail(outcome)
-                    else:
-                        self._take(outcome)
-                        yield outcome
 
-    def _second_by_second(self, analyzer: Analyzer, file: Path) -> list[Outcome]:
-        try:
-            task = self._progress.add_task("Listening", total=duration_s(file))
-        except UserError as error:
-            return [error]
+    def gather_walk(self, walk: Walk, file: Path) -> Iterator[Analysis]:
+        self._walking = True
+        task = self._progress.add_task("Listening", total=duration_s(file))
+        analyses = walk.analyze(file, lambda second: self._progress.update(task, completed=second))
+        with self._progress:
+            yield from self._take(outcomes_of(analyses))
+
+    def _second_by_second(self, analyzer: Analyzer, file: Path) -> Iterator[Analysis]:
+        task = self._progress.add_task("Listening", total=duration_s(file))
 
         def each_second(channel: int, verdict: Verdict) -> None:
             second = int(verdict.time.timestamp())
@@ -78,45 +81,67 @@ class Results:
                 columns = f"{second:>5} s  {verdict.condition:<8}{verdict.fault or '-':<17}"
                 print(f"{file}  ch {channel} {columns}{verdict.reason}")
 
-        outcomes = analyze_one(analyzer, file, each_second)
-        self._progress.remove_task(task)
-        return outcomes
+        try:
+            yield from analyzer.analyze(file, each_second)
+        finally:
+            self._progress.remove_task(task)
 
     def _fail(self, error: UserError) -> None:
         self.failures.append(str(error))
         print(f"idlerwatch: {error}", file=sys.stderr)
 
-    def _take(self, analysis: Analysis) -> None:
-        if self._components:
-            _write_component(analysis, self._components)
-        if self._as_json and not self._windows:
-            _print_json(analysis.file, analysis.channel, analysis.verdict)
-        elif not self._windows:
-            self._rows.append((analysis.file, analysis.channel, analysis.verdict))
+    def _take(self, outcomes: Iterable[Outcome]) -> Iterator[Analysis]:
+        for outcome in outcomes:
+            if isinstance(outcome, UserError):
+                self._fail(outcome)
+                continue
+            if self._components:
+                _write_component(outcome, self._components)
+            if not self._windows:
+                self._show(outcome)
+            yield outcome
+
+    def _show(self, analysis: Analysis) -> None:
+        file, channel, verdict = analysis.file, analysis.channel, analysis.verdict
+        if not self._as_json:
+            self._rows.append(
+                (file, channel, span_words(analysis.start_s, analysis.end_s), verdict)
+            )
+        elif self._walking and verdict.condition == "ok":  # a walk's lines are its findings
+            print(f"{file}: {verdict.reason}", file=sys.stderr)
+        else:
+            _print_json(file, channel, verdict, start_s=analysis.start_s, end_s=analysis.end_s)
 
     def print_table(self) -> None:
+        """Worst first, or in the order walked."""
         if not self._rows:
             return
         table = Table(box=None, pad_edge=False)
-        table.add_column("File", overflow="fold")
-        for heading in ("Ch", "Condition", "Fault", "Severity"):
+        if self._walking:
+            table.add_column("Place", no_wrap=True)
+        else:
+            self._rows.sort(key=lambda row: -row[-1].severity)
+            table.add_column("File", overflow="fold")
+            table.add_column("Ch")
+        for heading in ("Condition", "Fault", "Severity", "Time"):
             table.add_column(heading, no_wrap=True)
         table.add_column("Reason")
-        for file, channel, verdict in sorted(self._rows, key=lambda row: -row[2].severity):
+        for file, channel, when, verdict in self._rows:
+            place = "-" if verdict.position_m is None else f"{verdict.position_m:.1f} m"
             table.add_row(
-                Text(str(file)),
-                str(channel),
+                *([place] if self._walking else [Text(str(file)), str(channel)]),
                 Text(verdict.condition, STYLES.get(verdict.condition, "")),
                 Text(verdict.fault or "-"),
                 str(verdict.severity),
+                when or "-",
                 Text(verdict.reason),
             )
         Console(width=None if sys.stdout.isatty() else PIPE_WIDTH).print(table)
 
 
-def _print_json(file: Path, channel: int, verdict: Verdict) -> None:
+def _print_json(file: Path, channel: int, verdict: Verdict, **span: float | None) -> None:
     where = {"file": str(file), "channel": channel, "second": int(verdict.time.timestamp())}
-    print(json.dumps(where | verdict.model_dump(mode="json")), flush=True)
+    print(json.dumps(where | span | verdict.model_dump(mode="json")), flush=True)
 
 
 def _write_component(analysis: Analysis, folder: Path) -> None:

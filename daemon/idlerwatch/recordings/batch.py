@@ -2,14 +2,13 @@
 
 import multiprocessing
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 from idlerwatch.audio.decode import files_in, is_recording
 from idlerwatch.core.errors import UserError
-from idlerwatch.core.messages import Verdict
 from idlerwatch.recordings.analysis import Analysis, Analyzer
 
 Outcome = Analysis | UserError
@@ -43,16 +42,12 @@ def expand(paths: list[Path]) -> Listing:
     return listing
 
 
-def analyze_one(
-    analyzer: Analyzer, path: Path, each_second: Callable[[int, Verdict], None] | None = None
-) -> list[Outcome]:
-    outcomes: list[Outcome] = []
+def outcomes_of(analyses: Iterator[Analysis]) -> Iterator[Outcome]:
+    """One file's results, and then its error if it has one."""
     try:
-        for analysis in analyzer.analyze(path, each_second):
-            outcomes.append(analysis)
+        yield from analyses
     except UserError as error:
-        outcomes.append(error)
-    return outcomes
+        yield error
 
 
 def analyze_many(analyzer: Analyzer, paths: list[Path]) -> Iterator[list[Outcome]]:
@@ -67,4 +62,4 @@ def analyze_many(analyzer: Analyzer, paths: list[Path]) -> Iterator[list[Outcome
 
 
 def _in_worker(path: Path) -> list[Outcome]:
-    return analyze_one(_inherited[0], path)
+    return list(outcomes_of(_inherited[0].analyze(path)))

@@ -96,7 +96,7 @@ class SurveyPlots:
         top = _round_up(1.55 * max(4, *spectrum.amplitudes))  # the names need the top third
         panel.clear((_round_up(0.85 * rates_hz[-1]), top))
         marks = views.fault_marks(spectrum, verdict)
-        colours = [ALARM if mark.accused else MUTED for mark in marks]
+        colours = [ALARM if mark.suspected else MUTED for mark in marks]
         marked_hz = [mark.frequency_hz for mark in marks]
         artists: list[Artist] = [
             axes.vlines(marked_hz, 0, top, colours, "dashed", linewidth=0.7, alpha=0.7),
@@ -108,7 +108,7 @@ class SurveyPlots:
                     mark.frequency_hz,
                     top * (0.94 - 0.072 * row),
                     f" {mark.label}",
-                    color=ALARM if mark.accused else MUTED,
+                    color=ALARM if mark.suspected else MUTED,
                     size=FONT_PT - 1,
                     bbox={"color": "white", "pad": 0, "linewidth": 0, "alpha": 0.85},
                     parse_math=False,

@@ -29,7 +29,6 @@ from idlerwatch.simulation.belt import SimulatedBelt
 IDLERS = ("041", "042", "043", "044", "045", "046")
 POSITIONS_M = (6, 12, 18, 24, 30, 36)
 FAILS_AT_S, FAULT, FAULT_AT_M, FAULT_ROLLER, FAULT_DB = 15, "A32", 19.5, "centre", 0
-FAILING = "043"
 STORY = (
     f"The daemon is listening to a simulated belt through {len(IDLERS)} microphones. After "
     f"{FAILS_AT_S} s, the {FAULT_ROLLER} roller at {FAULT_AT_M} m gets a pit in its outer race."

@@ -1,0 +1,138 @@
+"""The moments at which a carried recorder passed a bad roller.
+
+A sound at `a` metres across from the path has the power 1 / (1 + (x / a)^2) at `x` metres along
+it. So a fault is where a knock or a steady noise swells and fades like that. Rain, machines and
+voices come and go in other ways.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from idlerwatch.diagnosis.rhythm.naming import UNIDENTIFIED, Name
+from idlerwatch.dsp.types import Array
+from idlerwatch.recordings.walk_track import Knock
+
+TAIL_M, TAIL_DEVIATIONS = (2.4, 4.8), 3.0
+"""A roller's knock is still this clear at these distances on both sides. A burst of some other
+noise has no such tails."""
+OUTSHONE = 3.0
+"""Beside the same knock at this many times its level, a peak is only a ripple on its flank."""
+SAME_RATE, MOST_MULTIPLE = 0.025, 5
+"""A search may take a knock at its own rate or at a small multiple, to within this fraction."""
+ACROSS_M = np.array([0.7, 1.0, 1.4, 2.0])
+"""How far from the path a roller may be."""
+SWELL_M = 4.0
+"""A steady noise is judged over this distance to either side."""
+LEAST_SWELL_DB = 3.0
+"""The belt's own noise varies by less over such a distance."""
+RESTLESS_S, CHANGE_S, OVER_RESTLESS = 45, 3, 4.0
+"""Within the first of these times, the band has some usual change over the second. A swell must be
+this many times that, since gusts and traffic make swells of their own."""
+MISFIT = 0.12
+"""A swell may stray from its shape by this share of its height, both in dB."""
+SAME_ROLLER_M = 2.5
+"""A swell this near to another, or to a knock, is the same fault."""
+
+
+@dataclass(frozen=True)
+class Pass:
+    """Times are from the start of the recording."""
+
+    nearest_s: float
+    start_s: float
+    end_s: float
+    rate_hz: float | None = None
+    """Of its knocks, or None for a steady noise."""
+    name: Name = UNIDENTIFIED
+    swell_db: float = 0.0
+    """How far a steady noise rose, in the band where it rose most."""
+
+
+def find_passes(knocks: list[Knock], steady: Array, pace_m_s: float) -> list[Pass]:
+    """From what a `Track` has kept, in the order in which they were heard."""
+    passes: list[Pass] = []
+    for knock in sorted(knocks, key=lambda knock: -knock.swing):
+        if peak := _peak(knock, pace_m_s):
+            same = [other for other in passes if _same_pass(peak, other)]
+            passes = [other for other in passes if other not in same]
+            passes.append(_joined([*same, peak]))
+    for swell in _swells(steady, pace_m_s):
+        gaps_m = [pace_m_s * abs(swell.nearest_s - other.nearest_s) for other in passes]
+        if min(gaps_m, default=np.inf) > SAME_ROLLER_M:
+            passes.append(swell)
+    return sorted(passes, key=lambda each: each.nearest_s)
+
+
+def _peak(knock: Knock, pace_m_s: float) -> Pass | None:
+    """The time for which a knock has over half its level, if it is loudest where it was found."""
+    levels, times_s = knock.levels, knock.times_s
+    at = int(np.flatnonzero(times_s == knock.time_s)[0])
+    low = np.flatnonzero(levels <= 0.5)
+    span = slice(low[low < at].max(initial=-1) + 1, low[low > at].min(initial=len(levels)))
+    if levels[span].max() > 1 or levels.max() > OUTSHONE:
+        return None
+    nearest_s = float(np.average(times_s[span], weights=levels[span] - 0.5))
+    along_m = pace_m_s * (times_s - nearest_s)
+    for side_m in (along_m, -along_m):
+        tail = knock.deviations[(side_m >= TAIL_M[0]) & (side_m <= TAIL_M[1])]
+        if tail.size and tail.mean() < TAIL_DEVIATIONS:
+            return None
+    return Pass(nearest_s, times_s[span][0] - 1, times_s[span][-1] + 1, knock.rate_hz, knock.name)
+
+
+def same_knock(one_hz: float, other_hz: float) -> bool:
+    ratio = max(one_hz, other_hz) / min(one_hz, other_hz)
+    return round(ratio) <= MOST_MULTIPLE and abs(ratio / round(ratio) - 1) < SAME_RATE
+
+
+def _same_pass(one: Pass, other: Pass) -> bool:
+    assert one.rate_hz and other.rate_hz
+    overlap = one.start_s < other.end_s and other.start_s < one.end_s
+    return overlap and same_knock(one.rate_hz, other.rate_hz)
+
+
+def _joined(passes: list[Pass]) -> Pass:
+    """The first, lasting as long as all do. Someone may have stood still beside the roller."""
+    start_s, end_s = min(each.start_s for each in passes), max(each.end_s for each in passes)
+    return replace(passes[0], start_s=start_s, end_s=end_s)
+
+
+def _swells(steady: Array, pace_m_s: float) -> list[Pass]:
+    """Peaks of the (seconds, bands) power that fit b + c / (1 + (x / a)^2), the highest first."""
+    reach, swells = max(round(SWELL_M / pace_m_s), 3), []
+    steady = np.cbrt(steady[:, :-2] * steady[:, 1:-1].astype(float) * steady[:, 2:])  # by octaves
+    for second in range(len(steady)):
+        seconds = np.arange(max(second - reach, 0), min(second + reach + 1, len(steady)))
+        seconds = seconds[steady[seconds].all(axis=1)]
+        if len(seconds) <= reach + 1:
+            continue
+        around = steady[seconds]
+        high = steady[second] > around.min(axis=0) * 10 ** (LEAST_SWELL_DB / 10)
+        for band in np.flatnonzero(high & (steady[second] >= around.max(axis=0))):
+            swell = _fit_swell(seconds + 0.5, around[:, band], pace_m_s)
+            wider = steady[max(second - RESTLESS_S, 0) : second + RESTLESS_S, band]
+            if swell and swell.swell_db > OVER_RESTLESS * _usual_change_db(wider):
+                swells.append(swell)
+    return sorted(swells, key=lambda swell: -swell.swell_db)
+
+
+def _usual_change_db(power: Array) -> float:
+    levels_db = 10 * np.log10(power[power > 0])
+    return float(np.median(np.abs(levels_db[CHANGE_S:] - levels_db[:-CHANGE_S])))
+
+
+def _fit_swell(times_s: Array, power: Array, pace_m_s: float) -> Pass | None:
+    nearest_s = times_s[power.argmax()] + np.linspace(-1, 1, 9)
+    along_m = pace_m_s * (times_s - nearest_s[:, None])
+    shapes = 1 / (1 + (along_m / ACROSS_M[:, None, None]) ** 2)
+    terms = np.stack([np.ones_like(shapes), shapes], axis=-1) / (power / power.max())[:, None]
+    sizes = np.linalg.pinv(terms).sum(axis=-1).clip(1e-9)  # least squares, in ratios
+    misfits_db = (10 * np.log10(terms @ sizes[..., None])[..., 0]).std(axis=-1)
+    across, offset = best = np.unravel_index(misfits_db.argmin(), misfits_db.shape)
+    fitted = sizes[best][0] + sizes[best][1] * shapes[best]
+    swell_db = 10 * np.log10(fitted.max() / fitted.min())
+    if swell_db < LEAST_SWELL_DB or misfits_db[best] > MISFIT * swell_db:
+        return None
+    half_s, middle_s = ACROSS_M[across] / pace_m_s + 1, nearest_s[offset]
+    return Pass(middle_s, middle_s - half_s, middle_s + half_s, swell_db=float(swell_db))
