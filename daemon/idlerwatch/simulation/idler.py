@@ -78,9 +78,7 @@ def draw_rock_sizes(rng: np.random.Generator, count: int) -> Array:
 class SimulatedIdler:
     """An endless recording of one idler, healthy until `fail` is called."""
 
-    def __init__(
-        self, geometry: Geometry, site: Site, seed: int, *, faint_lines: bool = False
-    ) -> None:
+    def __init__(self, geometry: Geometry, site: Site, seed: int) -> None:
         if not geometry.turn_hz:
             raise ValueError("a simulated idler needs a speed")
         self._geometry, self._site = geometry, site
@@ -105,7 +103,6 @@ class SimulatedIdler:
         bearing_rng = np.random.default_rng([seed, 2])
         self._lines = BearingLines([geometry.part_orders()], bearing_rng)
         self._resonances = draw_resonances(bearing_rng, 1)
-        self._faint_lines = faint_lines
         self._seconds = 0
         self._defect: Defect | None = None
         self.snr_db = 0.0
@@ -136,9 +133,8 @@ class SimulatedIdler:
         sound = self._noise.second(shape)
         if speed > 0:
             sound = modulate(sound, self._sway())
-            if self._faint_lines:
-                lines = self._lines.second(np.array([self.turn_hz]), CONTROL_TIMES_S)
-                modulate_resonances(sound[None], lines, self._resonances)
+            lines = self._lines.second(np.array([self.turn_hz]), CONTROL_TIMES_S)
+            modulate_resonances(sound[None], lines, self._resonances)
             self._strike(speed, load)
         sound += self._impacts.second()
         if self._defect:
