@@ -51,6 +51,18 @@ def test_each_fault_is_listed_once_with_its_time_and_place(tmp_path):
     assert (found[0]["fault"], found[0]["roller"]) == ("inner_race", "wing")
 
 
+def test_without_walk_one_line_lists_both_faults_with_their_times(tmp_path):
+    roller, sound = idler(), []
+    for label, count in (("A0", 45), ("A21", 15), ("A0", 75), ("A22", 15), ("A0", 20)):
+        roller.fail(label, -3)
+        sound += seconds(roller, count)
+    geometry = ["--bearing", "6204", "--belt-speed", "1.6", "--roller-diameter", "89"]
+    line = json.loads(analyze(saved(tmp_path, sound), *geometry, "--json").stdout)
+    found = sorted((each["start_s"], each["end_s"], each["fault"]) for each in line["findings"])
+    assert [each[2] for each in found] == ["inner_race", "outer_race"]
+    assert np.allclose([each[:2] for each in found], [(45, 60), (135, 150)], atol=8)
+
+
 def test_the_excerpt_is_the_fault_itself(tmp_path):
     sound = walked(40, ("A22", 24, "wing", 10))
     [found] = Walk(0, 32, BELT).analyze(saved(tmp_path, sound))

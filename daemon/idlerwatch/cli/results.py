@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from rich.console import Console
@@ -76,7 +77,7 @@ class Results:
             second = int(verdict.time.timestamp())
             self._progress.update(task, completed=second)
             if self._windows and self._as_json:
-                _print_json(file, channel, verdict)
+                _print_json(_json_line(file, channel, verdict))
             elif self._windows:
                 columns = f"{second:>5} s  {verdict.condition:<8}{verdict.fault or '-':<17}"
                 print(f"{file}  ch {channel} {columns}{verdict.reason}")
@@ -91,6 +92,8 @@ class Results:
         print(f"idlerwatch: {error}", file=sys.stderr)
 
     def _take(self, outcomes: Iterable[Outcome]) -> Iterator[Analysis]:
+        """One file's outcomes."""
+        lines: dict[int, dict[str, Any]] = {}
         for outcome in outcomes:
             if isinstance(outcome, UserError):
                 self._fail(outcome)
@@ -98,19 +101,27 @@ class Results:
             if self._components:
                 _write_component(outcome, self._components)
             if not self._windows:
-                self._show(outcome)
+                self._show(outcome, lines)
             yield outcome
+        for line in lines.values():
+            _print_json(line)
 
-    def _show(self, analysis: Analysis) -> None:
+    def _show(self, analysis: Analysis, lines: dict[int, dict[str, Any]]) -> None:
+        """In JSON, a walk has a line for each finding. Otherwise they gather in `lines`."""
         file, channel, verdict = analysis.file, analysis.channel, analysis.verdict
         if not self._as_json:
-            self._rows.append(
-                (file, channel, span_words(analysis.start_s, analysis.end_s), verdict)
-            )
-        elif self._walking and verdict.condition == "ok":  # a walk's lines are its findings
+            when = span_words(analysis.start_s, analysis.end_s)
+            self._rows.append((file, channel, when, verdict))
+            return
+        span: dict[str, Any] = {"start_s": analysis.start_s, "end_s": analysis.end_s}
+        line = _json_line(file, channel, verdict) | span
+        findings = line["findings"] = [each | span for each in line["findings"][:1]]
+        if not self._walking:
+            lines.setdefault(channel, line | {"findings": []})["findings"] += findings
+        elif verdict.condition == "ok":
             print(f"{file}: {verdict.reason}", file=sys.stderr)
         else:
-            _print_json(file, channel, verdict, start_s=analysis.start_s, end_s=analysis.end_s)
+            _print_json(line)
 
     def print_table(self) -> None:
         """Worst first, or in the order walked."""
@@ -139,9 +150,13 @@ class Results:
         Console(width=None if sys.stdout.isatty() else PIPE_WIDTH).print(table)
 
 
-def _print_json(file: Path, channel: int, verdict: Verdict, **span: float | None) -> None:
+def _json_line(file: Path, channel: int, verdict: Verdict) -> dict[str, Any]:
     where = {"file": str(file), "channel": channel, "second": int(verdict.time.timestamp())}
-    print(json.dumps(where | span | verdict.model_dump(mode="json")), flush=True)
+    return where | verdict.model_dump(mode="json")
+
+
+def _print_json(line: dict[str, Any]) -> None:
+    print(json.dumps(line), flush=True)
 
 
 def _write_component(analysis: Analysis, folder: Path) -> None:

@@ -119,7 +119,7 @@ class Track:
         if not rhythm or rhythm.significance < LEAST_SIGNIFICANCE:
             return None
         comb, weights, level = rhythm.comb, rhythm.weights, _level(segment, rhythm.comb)
-        if (swing := weights @ (level / segment.usual_power)) < LEAST_SWING:
+        if (swing := float(weights @ (level / segment.usual_power))) < LEAST_SWING:
             return None
         around, scale = [each for each in self._segments if each], weights / segment.mean_power
         return Knock(

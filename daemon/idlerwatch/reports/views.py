@@ -102,9 +102,6 @@ class DetectorNote(NamedTuple):
     opinion: str
     detail: str
     suspects: bool = False
-    witness = property(lambda self: self.detector)  # type: ignore[misc]  # TEMPORARY
-    says = property(lambda self: self.opinion)  # type: ignore[misc]  # TEMPORARY
-    accuses = property(lambda self: self.suspects)  # type: ignore[misc]  # TEMPORARY
 
 
 def detector_notes(verdict: Verdict) -> list[DetectorNote]:
@@ -148,10 +145,6 @@ def _baseline(verdict: Verdict) -> DetectorNote:
     return DetectorNote("Baseline", opinion, detail, baseline.deviates)
 
 
-standing = Verdict.standing.fget  # type: ignore[attr-defined]  # TEMPORARY, for the survey
-statements = detector_notes  # TEMPORARY, for the survey
-
-
 def spectrogram(sound: Array) -> Array:
     """(SPECTROGRAM_ROWS, frames) A-weighted levels as bytes, over SPECTROGRAM_RANGE_DB.
 
@@ -175,8 +168,6 @@ class Mark(NamedTuple):
     label: str
     """Empty for a harmonic."""
     suspected: bool
-
-    accused = property(lambda self: self.suspected)  # type: ignore[misc]  # TEMPORARY
 
 
 def fault_marks(spectrum: Spectrum, verdict: Verdict) -> list[Mark]:
