@@ -86,7 +86,9 @@ class Conveyor:
             scale=self._scale(row),
             cases=stages.decisions[row].cases,
             levels=saved_levels if levels.usable[row] else None,
-            rhythms=memory.SavedRhythms.of(normal) if (normal := listener.learner.normal) else None,
+            rhythms=memory.SavedRhythms.of(normal)
+            if (normal := listener.learner.learned)
+            else None,
             tracks=[memory.SavedTrack.of(track) for track in listener.tracks if track.counted],
         ).model_dump(mode="json")
 
@@ -146,7 +148,7 @@ class Conveyor:
     def _learning(self) -> list[bool]:
         stages = self._stages
         return [
-            levels or not (listener.learner.normal or decision.cases or taught)
+            levels or not (listener.learner.learned or decision.cases or taught)
             for levels, taught, listener, decision in zip(
                 stages.normal_levels.learning.tolist(),
                 stages.normal_levels.taught.tolist(),

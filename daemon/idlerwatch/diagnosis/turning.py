@@ -40,6 +40,9 @@ PATTERN_LINE = (0.6, 2.5)
 """Mean scores from which a place in the pattern begins to count as a line, and counts in full."""
 PATTERN_HEARD = 5.0
 """One second's score for the pattern, below which it says nothing about the speed."""
+LEAP, PATTERN_SHARE, LEAP_MICROPHONES = 0.4, 0.5, 3
+"""A speed that differs by over 4% must show this share of the pattern, where so many
+microphones give it lines enough."""
 TURN_HEARD, STILL_HEARD, EARLY = 1.0, 0.5, 6.0
 """The turn lines' mean score at which they are heard, and kept. The first seconds need `EARLY`
 over their number more. Rain, wind and traffic stay under it."""
@@ -116,6 +119,10 @@ class Turning:
         self._belief = _carry(self._belief) if self._belief is not None else -FIRST_DOUBT * away
         self._belief += likelihood * (MOST_GAIN / max(likelihood.max(), MOST_GAIN))
         self._belief -= away * (PLC_DOUBT if reported else 0 if self._locked else 0.5)
+        best = int(self._belief.argmax())
+        leaps = self._locked and len(scores) >= LEAP_MICROPHONES and away[best] > LEAP
+        if leaps and not self._holds_pattern(scores, SHIFTS[best]):
+            self._belief = np.where(away > LEAP, self._belief.min(), self._belief)
         shift = _peak(likelihood + 0.1 * self._belief, int(self._belief.argmax()))
         score = float(likelihood[round(shift)])
         heard = score > max(LEAST_SCORE, DROWNED * likelihood.max())
@@ -142,6 +149,12 @@ class Turning:
         products[4] = (scipy.fft.rfft(lines, self._size).conj() * transforms).sum(axis=0)
         correlations = scipy.fft.irfft(products, self._size)
         return correlations[:4], correlations[4, SHIFTS]
+
+    def _holds_pattern(self, scores: Array, shift: int) -> bool:
+        """Whether most of the pattern's lines are there, and not just another machine's one."""
+        lines = self._pattern.clip(0) * (self._pattern * len(scores) ** 0.5 > PATTERN_LINE[0])
+        found = np.minimum(_shifted(scores, shift).clip(0), 1.5 * lines)
+        return bool((found @ self._per_line).sum() > PATTERN_SHARE * (lines @ self._per_line).sum())
 
     def _gather(self, scores: Array | None, fits: Array, shift: float) -> None:
         """Add this second to the means, moved to where it lies at the configured speed."""

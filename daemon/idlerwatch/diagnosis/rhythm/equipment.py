@@ -29,7 +29,7 @@ LINE_REACH = 3
 """Resolutions on either side of an exact line that it leaks into."""
 SLIP_WIDTH = 0.006
 """Slip spreads a high harmonic over at least this share of its frequency."""
-EXACT_SHARE = 0.6
+EXACT_SHARE = 0.82
 """An exact rhythm has this share of its upper harmonics' power in one resolution."""
 UPPER_HEARD, CLICKS_HEARD = 3.5, 10.0
 """And those stand this many times over the noise floor, or the second figure at an unknown rate,

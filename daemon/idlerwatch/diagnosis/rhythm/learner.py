@@ -3,7 +3,7 @@
 import numpy as np
 
 from idlerwatch.diagnosis.rhythm.averages import Averages
-from idlerwatch.diagnosis.rhythm.normal import FIRST_LOOKS, Normal
+from idlerwatch.diagnosis.rhythm.normal import FIRST_LOOKS, ROUGH_LOOKS, Normal
 from idlerwatch.diagnosis.rhythm.segment import Look
 from idlerwatch.dsp.knocks import GROUPS
 from idlerwatch.dsp.types import Array
@@ -25,6 +25,11 @@ class Learner:
         """`Normal.kept` over the last few looks."""
         self._displaced_looks = self._waited_looks = 0
         self._confirmed_ratio = 0.0
+
+    @property
+    def learned(self) -> Normal | None:
+        """The normal, once it is worth keeping."""
+        return self.normal if self.normal and not self.normal.rough else None
 
     def usable(self, look: Look) -> Normal | None:
         normal = self.normal
@@ -58,12 +63,10 @@ class Learner:
         """Nothing is suspected in the recent average."""
         if self.normal and not self.normal.taught and self._displaced_looks > DISPLACED_LOOKS:
             self.normal, self._displaced_looks = None, 0
-        if not self.normal:
-            if averages.recent.looks >= FIRST_LOOKS:
-                self.normal, self._waited_looks = (
-                    Normal(averages.recent, averages.power, speed_ratio),
-                    0,
-                )
+        if not self.normal or self.normal.rough:
+            if averages.recent.looks >= (FIRST_LOOKS if self.normal else ROUGH_LOOKS):
+                self.normal = Normal(averages.recent, averages.power, speed_ratio)
+                self._waited_looks = 0
         elif self._waited_looks >= LEARN_EVERY and not self._displaced_looks:
             self.normal = self.normal.learn(averages.recent, averages.power, speed_ratio)
             self._waited_looks = 0

@@ -116,11 +116,11 @@ class Listener:
             new = self._follow_up(look, normal.without(long, averages.power), long) or new
         if self.tracks:
             self.strongest = new or self.strongest
-        elif turn == 0:
+        elif turn == 0 or normal.rough:
             self.strongest = self._follow_up(look, recent, recent)
 
     def _rhythms(self) -> list[Rhythm]:
-        strongest = [self.strongest.rhythm] if self.strongest and not self.learner.normal else []
+        strongest = [self.strongest.rhythm] if self.strongest and not self.learner.learned else []
         return strongest + [track.rhythm for track in self.tracks if not track.counted]
 
     @staticmethod

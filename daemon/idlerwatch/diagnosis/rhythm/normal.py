@@ -9,8 +9,9 @@ from idlerwatch.dsp.knocks import NARROW
 from idlerwatch.dsp.modulation import Spectra
 from idlerwatch.dsp.types import Array
 
-FIRST_LOOKS, ENOUGH_LOOKS = 6.5, 45.0
-"""Independent spectra behind a usable normal, about 45 s, and a finished one, about 5 minutes."""
+ROUGH_LOOKS, FIRST_LOOKS, ENOUGH_LOOKS = 2.3, 6.5, 45.0
+"""Independent spectra behind a rough normal, a usable one and a finished one: about 20 s, 45 s
+and 5 minutes."""
 WANDER = 0.006
 """A normal line stays this close to its rate, as wear and the heard speed move it."""
 LINE_DEVIATIONS = 3.0
@@ -36,6 +37,11 @@ class Normal:
     speed_ratio: float
     taught: bool = False
     """The user vouches for it, however large its lines are."""
+
+    @property
+    def rough(self) -> bool:
+        """It can show only a rhythm that is plainly new."""
+        return not self.taught and self.spectra.looks < FIRST_LOOKS
 
     @property
     def finished(self) -> bool:

@@ -23,7 +23,7 @@ GIVEN_RATE_DEPTH = 0.02
 """Whoever gives a rate wants to know of any rhythm there."""
 ALARM_PART_DEPTH, ALARM_THUMP_DEPTH = 0.38, 0.8
 """Depths that raise an alarm alone. Sound rollers thump a little once per turn."""
-NEW_PART_DEPTH, NEW_TIMES = 0.16, 3.0
+NEW_PART_DEPTH, NEW_TIMES = 0.1, 3.0
 """A part's knock alarms from this depth if it has this many times the power that made it count
 as grown. Nothing healthy changes so much."""
 CERTAIN = 20.0
@@ -160,7 +160,7 @@ class Track:
         grown *= faster * float(self.rhythm.weights @ normal.scale(power))
         self.known = then.value > KNOWN_LINE * then.error
         self.new = self.strength > NEW_TIMES * grown
-        return grown if normal.taught else min(grown, large)
+        return grown if normal.taught else min(grown * (NEW_TIMES if normal.rough else 1), large)
 
     def follow(self, latest: Spectra, average: Spectra, power: Array, least: float) -> None:
         """Weigh a new look. `least` is `abnormal_from`, and `average` is the steadier measure."""
