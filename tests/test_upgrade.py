@@ -25,10 +25,10 @@ ALARM = EXPECTED["alarm"]
 
 @pytest.fixture(scope="module")
 def upgraded(tmp_path_factory):
-    """The data has been through `backup` and `restore`. The alarmed idler is not heard."""
+    """The data has been through `backup` and `restore`. 005 has gone silent, and 006 has failed."""
     folder = shutil.copytree(OLD / "site", tmp_path_factory.mktemp("upgrade") / "site")
     config = folder / "site.toml"
-    write_wav(folder / "healthy.wav", simulate(30, seed=2))
+    write_wav(folder / "healthy.wav", simulate(30, "A32", seed=1))
     write_wav(folder / "failing.wav", 0 * simulate(2))
     assert idlerwatch("backup", folder / "old.zip", "--config", config).returncode == 0
     shutil.rmtree(folder / "data")
@@ -57,14 +57,11 @@ def test_the_alarm_still_stands(upgraded):
     assert all(state.json["alarm"] for state in scada.on("+/+/+/005/state"))
 
 
-def test_the_baseline_and_the_model_judge_without_learning_again(upgraded):
+def test_the_old_baseline_and_model_know_a_fault_that_began_during_the_upgrade(upgraded):
+    """A baseline that was learned afresh would take this sound for normal."""
     _, scada = upgraded
-    scada.wait_for("+/+/+/006/window", lambda m: m.json["baseline"] and m.json["model"], 60)
-    heard = [m.json for m in scada.on("+/+/+/006/window") if m.json["condition"] != "unknown"]
-    assert not any(verdict["learning"] for verdict in heard)
-    assert next(at for at, verdict in enumerate(heard) if verdict["baseline"]) < 10
-    assert {verdict["condition"] for verdict in heard} == {"ok"}
-    assert heard[-1]["model"]["label"] == "A0"
+    scada.wait_for("+/+/+/006/window", lambda m: (m.json["baseline"] or {}).get("deviates"), 60)
+    scada.wait_for("+/+/+/006/window", lambda m: (m.json["model"] or {}).get("label") == "A32", 60)
 
 
 def test_the_waiting_events_are_delivered_first_and_unchanged(upgraded):
