@@ -346,9 +346,9 @@ def test_both_manifests_list_the_labelled_clips_as_training_reads_them(site, ser
 
     here, moved = read_manifest(tmp_path / "here.csv"), read_manifest(tmp_path / "z/manifest.csv")
     for recordings in (here, moved):
-        assert [(r.label, r.group, r.turn_hz) for r in recordings] == [
-            ("cage", "cv01/001", 5.7),
-            ("healthy", "cv01/002, left", 5.7),
+        assert [(r.label, r.group, r.geometry.rpm) for r in recordings] == [
+            ("cage", "cv01/001", 342),
+            ("healthy", "cv01/002, left", 342),
         ]
     assert all(r.path.is_relative_to(tmp_path / "z") for r in moved)
     assert [r.path.read_bytes() for r in moved] == [r.path.read_bytes() for r in here]
