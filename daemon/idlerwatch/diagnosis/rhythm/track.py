@@ -47,7 +47,7 @@ MASKING = 1.5
 
 MOST_GAIN, MOST_LOSS = 1.0, 3.0
 """Of evidence in one look, in deviations. No passing noise can then count for much."""
-NEEDED_LARGE, NEEDED_LARGE_UNNAMED, NEEDED_FAINT, NEEDED_FAINT_UNNAMED = 2, 6, 11, 48
+NEEDED_LARGE, NEEDED_LARGE_UNNAMED, NEEDED_FAINT, NEEDED_FAINT_UNNAMED = 3, 6, 11, 48
 """Evidence before a rhythm counts: at least five seconds for each. Faint damage takes weeks to
 matter, and the world is full of faint rhythms that fit no part."""
 KEPT_LARGE, KEPT_FAINT = 4.0, 12.0
