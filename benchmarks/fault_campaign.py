@@ -169,7 +169,11 @@ class Campaign:
             newest = [time_ms(message.json) for message in self.seen.messages[-1:]]
             return newest > [since_ms] and self.host.last_live_ms > since_ms
 
-        wait_until(arrived, PATIENCE_S, "events to flow again")
+        try:
+            wait_until(arrived, PATIENCE_S)
+        except TimeoutError:
+            print(f"events stopped: {self.daemon.status()['links']}", flush=True)
+            raise
 
     def damage_a_file(self):
         """A queue is damaged only once its events have arrived, since it is their only copy."""

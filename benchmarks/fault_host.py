@@ -36,7 +36,7 @@ class Host:
         self._client = client = paho.Client(paho.CallbackAPIVersion.VERSION2)
         client.on_pre_connect = self._set_will
         client.on_connect = self._announce
-        client.on_message = lambda _c, _u, message: self.deaf or self._hear(message)
+        client.on_message = lambda _c, _u, message: self._hear(message)
         client.reconnect_delay_set(0.2, 0.2)
         client.connect_async("127.0.0.1", self._broker.port)
         client.loop_start()
@@ -88,15 +88,20 @@ class Host:
 
     def _announce(self, client, *_):
         self._seq = None
-        client.subscribe("spBv1.0/pit/+/pc/#")
+        client.subscribe([("spBv1.0/pit/+/pc/#", 0), (STATE, 1)])
         client.publish(STATE, self._state(online=True), qos=1, retain=True)
 
     def _state(self, online):
         return json.dumps({"online": online, "timestamp": self._timestamp})
 
     def _hear(self, message):
+        if message.topic == STATE:
+            # The late will of an old session must not stay retained, as the specification says.
+            if not json.loads(message.payload)["online"]:
+                self._client.publish(STATE, self._state(online=True), qos=1, retain=True)
+            return
         _, _, kind, _, *device = message.topic.split("/")
-        if kind in ("NCMD", "NDEATH"):
+        if self.deaf or kind in ("NCMD", "NDEATH"):
             return
         payload = Payload.FromString(message.payload)
         if kind == "NBIRTH":

@@ -224,7 +224,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
     parser.add_argument("--faults", type=int, default=1000)
-    parser.add_argument("--sites", type=int, default=6, help="how many share them, side by side")
+    parser.add_argument("--sites", type=int, default=10, help="how many share them, side by side")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     results = []
