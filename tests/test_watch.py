@@ -215,3 +215,12 @@ def test_warming_up_after_a_belt_start_is_never_unknown():
         watch.belt = Belt(running=not 20 <= second < 35)
         conditions += [each.condition for each in judge(watch, sound).verdicts]
     assert [condition for condition, _ in groupby(conditions[19:])] == ["ok", "stopped", "ok"]
+
+
+def test_an_alarm_goes_out_even_if_no_snapshot_can_be_made(faulty, caplog):
+    class Unsaveable(Conveyor):
+        def snapshot(self, idler):
+            raise ValueError("not a finite number")
+
+    assert not until_alarm(Watch(Unsaveable(layout()), {}, NOW), faulty).snapshots
+    assert len(caplog.records) == 1

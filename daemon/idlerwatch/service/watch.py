@@ -4,7 +4,7 @@ import logging
 import random
 import time
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -53,7 +53,7 @@ class Watch:
             verdict.idler: _Idler(_standing_facts(verdict), published.get(verdict.idler))
             for verdict in conveyor.unjudged(now, "")
         }
-        self._failed = False
+        self._failed: set[str] = set()
 
     def judge(
         self, windows: Mapping[str, Array], ended: datetime, explain: Callable[[str], str | None]
@@ -92,13 +92,11 @@ class Watch:
     def roller_replaced(self, name: str, note: str) -> Report:
         self.conveyor.roller_replaced(name)
         self._idlers[name].standing = self._idlers[name].published = None
-        snapshots = {name: pack(self.conveyor, name, None)}
+        snapshots = self._snapshots([name])
         return Report(self._name, snapshots=snapshots, urgent={name}, replaced={name: note})
 
     def save(self) -> Report:
-        idlers = self._idlers.items()
-        snapshots = {name: pack(self.conveyor, name, idler.published) for name, idler in idlers}
-        return Report(self._name, snapshots=snapshots)
+        return Report(self._name, snapshots=self._snapshots(self._idlers))
 
     def recent_sound(self, name: str) -> Array:
         """As int16, oldest first."""
@@ -108,11 +106,23 @@ class Watch:
         try:
             return self.conveyor.process(windows, ended, self.belt)
         except Exception:  # one strange second must not end the watch
-            if not self._failed:
-                log.exception("%s: the diagnosis failed; please report this", self._name)
-            self._failed = True
+            self._log_once("the diagnosis")
             self.conveyor.skip()
             return self.conveyor.unjudged(ended, FAILED)
+
+    def _snapshots(self, names: Iterable[str]) -> dict[str, bytes]:
+        snapshots = {}
+        for name in names:
+            try:
+                snapshots[name] = pack(self.conveyor, name, self._idlers[name].published)
+            except Exception:  # the verdict must go out all the same, and the last snapshot stands
+                self._log_once("saving a baseline")
+        return snapshots
+
+    def _log_once(self, what: str) -> None:
+        if what not in self._failed:
+            self._failed.add(what)
+            log.exception("%s: %s failed; please report this", self._name, what)
 
     def _add(self, verdict: Verdict, report: Report) -> None:
         """A change in what stands is saved before it goes out, and again once it has."""
@@ -127,7 +137,7 @@ class Watch:
         due = name in report.urgent or (verdict.standing and published != idler.published)
         idler.standing, idler.published = standing, published
         if due or idler.save_in_s <= 0:
-            report.snapshots[name] = pack(self.conveyor, name, published)
+            report.snapshots |= self._snapshots([name])
         if idler.save_in_s <= 0:
             idler.save_in_s = LEARNING_SAVE_EVERY_S if verdict.learning else SAVE_EVERY_S
 
