@@ -1,6 +1,6 @@
 """Every detection figure, under default settings: python -m benchmarks.detection DATA_DIR"""
 
-from benchmarks.detection import alpha_stable, belt, earshot, healthy, naming, recordings, walk
+from benchmarks.detection import alpha_stable, belt, earshot, growth, healthy, naming, recordings, walk
 from benchmarks.detection.common import parser_for, start
 
 PARTS = {
@@ -8,6 +8,7 @@ PARTS = {
     "healthy": healthy,
     "earshot": earshot,
     "walk": walk,
+    "growth": growth,
     "naming": naming,
     "recordings": recordings,
     "alpha": alpha_stable,

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from scipy.io import wavfile
 
-from benchmarks.detection.common import table
+from benchmarks.detection.common import parser_for, start, table
 from idlerwatch.diagnosis.geometry import Geometry
 from idlerwatch.dsp.nmf import beta_hals, multiplicative
 from idlerwatch.dsp.separation import separate
@@ -51,7 +51,7 @@ def our_rate(alpha, sigma, seeds):
         for seed in seeds:
             sound = signal(alpha, sigma, seed)
             wavfile.write(path, RATE_HZ, (0.9 * sound / np.abs(sound).max()).astype(np.float32))
-            [analysis] = analyzer().analyze(path)
+            analysis, *_ = analyzer().analyze(path)
             found += analysis.verdict.fault == "periodic"
     return found / len(seeds)
 
@@ -83,3 +83,7 @@ def main(run):
     figure.axes[0].set_ylabel("Detected (%), simulated")
     figure.axes[0].legend(loc="lower left")
     figure.savefig(run.figures / "alpha-stable.png", dpi=80)
+
+
+if __name__ == "__main__":
+    main(start(parser_for(__doc__).parse_args()))

@@ -2,16 +2,18 @@
 
 from collections import Counter
 from datetime import UTC, datetime
+from unittest.mock import patch
 
 import numpy as np
 import scipy.stats
 from matplotlib.figure import Figure
 
-from benchmarks.detection.common import random_idler, starter, table
+from benchmarks.detection.common import parser_for, random_idler, start, starter, table
 from idlerwatch import RATE_HZ
 from idlerwatch.diagnosis.faults import fault_of
 from idlerwatch.diagnosis.geometry import PAPER_IDLER
 from idlerwatch.diagnosis.monitor import Monitor
+from idlerwatch.diagnosis.rhythm import search
 from idlerwatch.dsp.envelope import envelope_spectrum, envsi
 from idlerwatch.dsp.nmf import beta_hals, random_factors
 from idlerwatch.dsp.separation import stft
@@ -28,11 +30,12 @@ SCENES, TARGET_SCENES, LOUD_SCENES, PEER_SCENES = 50, 400, 150, 25
 METHODS = ["idlerwatch", "NMF and ENVSI as in the paper", "Band chosen by kurtosis"]
 
 
-def scene(run, seed, snr_db, noise_db=NOISE_DB):
+def scene(run, seed, snr_db, noise_db=NOISE_DB, faint_lines=False):
     """Every other scene is the paper's idler. `snr_db` is over belt and real noise together."""
     rng = np.random.default_rng(seed)
     geometry = PAPER_IDLER if seed % 2 else random_idler(rng)
     idler = SimulatedIdler(geometry, Site.draw(seed), seed)
+    idler._lines.depths *= faint_lines
     noise_power = 10 ** (rng.uniform(*noise_db) / 10)
     noise, gain = run.noise(rng), np.float32(idler.background_rms * noise_power**0.5)
     label = "A0" if snr_db is None else str(rng.choice(PARTS[seed % len(PARTS)]))
@@ -42,14 +45,19 @@ def scene(run, seed, snr_db, noise_db=NOISE_DB):
     return geometry, windows, fault_of(label), idler.turn_hz
 
 
-def ours(run, seed, snr_db, noise_db=NOISE_DB):
-    """The truth, the fault named, and the turn rate's error. On a healthy scene, a fault shown
-    at any moment counts, and so does one that only the cross-check mentions at the end."""
-    geometry, windows, truth, turn_hz = scene(run, seed, snr_db, noise_db)
+def best_group(lines):
+    return np.eye(len(lines.deviations))[lines.deviations.argmax()]
+
+
+def ours(run, seed, snr_db, noise_db=NOISE_DB, faint_lines=False, nmf=True):
+    """The truth, the fault that the cross-check names at the end, and the turn rate's error. On a
+    healthy scene, a fault that is flagged at any moment counts too."""
+    geometry, windows, truth, turn_hz = scene(run, seed, snr_db, noise_db, faint_lines)
     monitor = Monitor("", "", geometry, starter())
-    verdicts = [monitor.process(window, datetime.now(UTC)) for window in windows]
-    last, found = verdicts[-1], verdicts[-1].cross_check
-    named = last.fault
+    with patch.object(search, "resonances", search.resonances if nmf else best_group):
+        verdicts = [monitor.process(window, datetime.now(UTC)) for window in windows]
+    found = verdicts[-1].cross_check
+    named = found and found.fault
     if truth is None:
         named = next((v.fault for v in verdicts if v.fault), found and found.fault)
     error = abs(found.turn_hz / turn_hz - 1) if found and found.turn_hz else np.nan
@@ -96,6 +104,10 @@ def peer_curves(run):
     return np.transpose(curves)
 
 
+def named_share(results):
+    return np.mean([truth == named for truth, named, _ in results])
+
+
 def main(run):
     print("## Naming the part (simulated idlers, real noise)\n")
     results = {
@@ -109,7 +121,7 @@ def main(run):
         for snr_db in SNRS_DB
     }
     healthy = run.map(ours, [(run, seed, None) for seed in run.seeds(TARGET_SCENES, 2)])
-    right = [np.mean([truth == named for truth, named, _ in each]) for each in results.values()]
+    right = [named_share(each) for each in results.values()]
     curves = np.vstack([right, peer_curves(run)])
     table(
         ["Named at", *(f"{snr_db} dB" for snr_db in SNRS_DB)],
@@ -139,8 +151,16 @@ def main(run):
         for snr_db in (TARGET_DB, None)
     )
     print(
-        f"In louder noise: {np.mean([truth == named for truth, named, _ in loud]):.0%} named, and "
+        f"In louder noise: {named_share(loud):.0%} named, and "
         f"a fault in {np.mean([bool(n) for _, n, _ in loud_healthy]):.1%} of healthy scenes."
+    )
+    seeds = run.seeds(TARGET_SCENES, 3)
+    with_lines = run.map(ours, [(run, s, TARGET_DB, NOISE_DB, True) for s in seeds])
+    print(f"Beside a healthy bearing's faint line: {named_share(with_lines):.0%} named.")
+    without = run.map(ours, [(run, s, TARGET_DB, NOISE_DB, False, False) for s in seeds])
+    print(
+        f"Without NMF, from the best single group: {named_share(without):.1%} named, against "
+        f"{named_share(results[TARGET_DB]):.1%}."
     )
     print(f"Turn rate: within {np.nanquantile(errors, 0.95):.1%} in 95% of scenes.\n")
 
@@ -151,3 +171,7 @@ def main(run):
     axes.set_title("30 s of a simulated idler in real noise")
     axes.legend()
     figure.savefig(run.figures / "naming.png", dpi=80)
+
+
+if __name__ == "__main__":
+    main(start(parser_for(__doc__).parse_args()))
