@@ -29,7 +29,7 @@ from idlerwatch_training.rhythm_expert import RHYTHMS
 from idlerwatch_training.train import Job, fit, untrained_model
 
 FRONT_END = starter.PRESET.front_end
-SEEDS = (0, 1, 2)
+SEEDS = (0, 1)
 
 
 def examples_of(recordings, folder, augment=False):

@@ -50,7 +50,7 @@ def simulated_site(folder):
     for kind, labels in {
         "healthy": ["A0"] * 30,
         "pits": [code for code, how in MECHANISMS.items() if how.knocks == 1] * 3,
-        "cage, eccentric and worn raceway": ["B3", "C1", "C3"] * 3,
+        "cage and eccentric": ["B3", "C1"] * 4,
         "faults without a rhythm": [code for code, how in MECHANISMS.items() if not how.part] * 3,
     }.items():
         clips = [(sound(IDLERS + n, TEST_S, label), label) for n, label in enumerate(labels)]

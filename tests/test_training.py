@@ -193,6 +193,8 @@ def test_a_model_from_healthy_sound_names_faults_and_keeps_them_when_tuned(unsee
     idlerwatch("train", "--healthy", healthy, *GEOMETRY, "--out", site, "--epochs", 6)
     assert named(site, unseen, "outer_race") >= named("starter", unseen, "outer_race") >= 6
     assert scores(site, unseen)["trusted_wrong"] < 0.1
+    worn = lay_out(tmp_path / "worn", [30, 31], 3, {"outer_race": "C3"})
+    assert named(site, worn, "outer_race") >= 5
     elsewhere = ("--bearing", "6308", "--belt-speed", "4", "--roller-diameter", "152")
     result = idlerwatch("evaluate", site, unseen, "--json", *elsewhere)
     assert json.loads(result.stdout)["trusted_share"] == 0
@@ -210,7 +212,7 @@ def test_a_format_1_model_can_be_tuned_and_keeps_its_geometry(tmp_path):
     old, out = Path(__file__).parent / "format1/model.onnx", tmp_path / "model.onnx"
     clips = lay_out(tmp_path / "clips", [40], 1, {"healthy": "A0"})
     result = idlerwatch("train", clips, "--init", old, "--out", out, "--epochs", 1)
-    assert "only its labels and geometry are kept" in result.stderr
+    assert "its weights cannot be used" in result.stderr
     assert Classifier(out).card.geometry == Classifier(old).card.geometry
     assert set(Classifier(out).labels) > set(Classifier(old).labels)
 

@@ -200,7 +200,7 @@ def test_an_untrusted_window_does_not_count_as_heard_healthy():
         opinion = ModelOpinion(label=label, confidence=0.9, trusted=trusted)
         result.add("healthy", label, Window(None, 0, opinion))
     summary = result.summary()
-    assert (summary["trusted_right"], summary["trusted_false_positive_rate"]) == (0, 1)
+    assert (summary["trusted_healthy_rate"], summary["trusted_false_positive_rate"]) == (0, 0.25)
 
 
 def test_unfamiliar_sound_is_right_when_it_is_not_trusted(data, tmp_path):

@@ -84,13 +84,14 @@ class Evaluation:
         hits, windows = every.diagonal(), int(every.sum())
         true, answered = every.sum(axis=1), every.sum(axis=0)
         healthy = np.array([not fault_of(label) for label in self.labels])
-        false_alarms = np.ix_(healthy, ~healthy)
+        false_alarms, healthy_windows = np.ix_(healthy, ~healthy), every[healthy].sum()
         return {
             "accuracy": _ratio(hits.sum(), windows),
             "balanced_accuracy": float(np.mean(hits[true > 0] / true[true > 0])),
-            "healthy_false_positive_rate": _ratio(every[false_alarms].sum(), every[healthy].sum()),
-            "trusted_false_positive_rate": _ratio(
-                trusted[false_alarms].sum(), trusted[healthy].sum()
+            "healthy_false_positive_rate": _ratio(every[false_alarms].sum(), healthy_windows),
+            "trusted_false_positive_rate": _ratio(trusted[false_alarms].sum(), healthy_windows),
+            "trusted_healthy_rate": _ratio(
+                trusted[np.ix_(healthy, healthy)].sum(), healthy_windows
             ),
             "trusted_share": _ratio(trusted.sum(), windows),
             "trusted_right": _ratio(trusted.trace(), windows),

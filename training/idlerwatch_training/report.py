@@ -26,8 +26,9 @@ FIGURES = {
     "trusted_share": "Windows trusted",
     "trusted_right": "Trusted and right",
     "trusted_wrong": "Trusted and wrong",
-    "healthy_false_positive_rate": "Healthy false-positive rate",
-    "trusted_false_positive_rate": "The same, of trusted windows",
+    "healthy_false_positive_rate": "Healthy, labelled as a fault",
+    "trusted_false_positive_rate": "Healthy, trusted as a fault",
+    "trusted_healthy_rate": "Healthy, trusted as healthy",
     "calibration_error": "Calibration error",
 }
 MEANINGS = {code: meaning.description for code, meaning in CONDITIONS.items()} | {

@@ -121,7 +121,7 @@ def untrained_model(examples: Examples, job: Job) -> Model:
     if job.init and keeps_weights(job.init.card):
         load_weights(model, labels, job.init)
     elif job.init:
-        say(f"{job.init.path} has an earlier network, so only its labels and geometry are kept.")
+        say(f"{job.init.path} has an earlier network, so its weights cannot be used.")
     elif isinstance(model.network, PaperNetwork):
         peaks = examples.column("spectrogram", sample[:100]).max(axis=(1, 2))
         model.network.unit.fill_(float(np.mean(peaks)) / PaperNetwork.USUAL_PEAK)

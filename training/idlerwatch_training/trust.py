@@ -59,7 +59,9 @@ def mark_rhythms(model: Model, examples: Examples, recorded: Array) -> None:
     model.proven[:] = torch.tensor(
         [[comb in CARRY_OVER and part_of(label) == comb for label in labels] for comb in COMBS]
     )
-    possible = torch.tensor([[comb_of(label) == comb for label in labels] for comb in COMBS])
+    # Only timbre tells a worn raceway from a pit in it, and a site's simulated timbre is a guess.
+    cause = part_of if examples.simulated.any() else comb_of
+    possible = torch.tensor([[cause(label) == comb for label in labels] for comb in COMBS])
     heard = _heard_at_combs(model, examples, recorded) >= HEARD_AT_COMB
     unexplained = ~possible.any(1, keepdim=True)
     model.possible[:] = possible | heard | unexplained

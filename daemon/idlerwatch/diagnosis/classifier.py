@@ -148,12 +148,6 @@ class Classifier:
         kind = Format1InputMaker if self.card.format == 1 else InputMaker
         return kind(self.card.front_end, geometries)
 
-    def classify(self, window: Array, bands: Bands, turn_hz: float | None) -> ModelOpinion:
-        """Label one second alone, with no bearing known."""
-        labeller = self.labeller([Geometry.model_construct(rpm=turn_hz and 60 * turn_hz)])
-        alone = Bands(bands.density[None], bands.power[None])
-        return labeller.label(np.zeros(1, int), window[None], alone)[0]
-
     def labeller(self, geometries: Sequence[Geometry]) -> "Labeller":
         """A labeller for one conveyor, with one geometry for each of its microphones."""
         return Labeller(self, geometries)
