@@ -20,7 +20,7 @@ ORDERS = {
     "pillow-block": (3.05, 4.95, 3.98, 0.381),
     "slow-6205": (3.585, 5.415, 4.713, 0.398),
 }
-"""No setting was chosen with slow-6205 in view."""
+"""No setting of the starter or of the labelled recipe was chosen with slow-6205 in view."""
 KNOCKING_DEPTH = 0.4
 """Between the deepest lines reported for healthy bearings (0.24) and the faintest knocks (0.6)."""
 KINDS = ("Race fault that knocks", "Race fault that does not", "Ball fault", "Healthy")

@@ -1,6 +1,6 @@
 """Linear discriminants on a window's spectrum and on its rhythm by order, fitted in closed form.
 
-With a few minutes of recordings, they carry over to another speed better than any deep layer does.
+With a few minutes of recordings, they carry over to another speed better than the deep expert does.
 """
 
 import numpy as np
