@@ -120,6 +120,7 @@ def test_another_microphone_is_learned_anew_and_keeps_the_alarm():
     line.belt.fail("D1", 12, "wing", 0)
     assert last(line.play(55))[0].alarm
     restarted(line, layout(identity="new"))
+    restarted(line, layout(identity="new"))
     jammed, *_, sound = line.play(140, alter=lambda w: np.array([0.1 * brighter(x) for x in w]))
     assert all(verdict.alarm for verdict in jammed)
     assert sound[20].learning and conditions(sound[WARM_UP_S:]) == {"ok"}

@@ -1,6 +1,15 @@
 """Every detection figure, under default settings: python -m benchmarks.detection DATA_DIR"""
 
-from benchmarks.detection import alpha_stable, belt, earshot, growth, healthy, naming, recordings, walk
+from benchmarks.detection import (
+    alpha_stable,
+    belt,
+    earshot,
+    growth,
+    healthy,
+    naming,
+    recordings,
+    walk,
+)
 from benchmarks.detection.common import parser_for, start
 
 PARTS = {

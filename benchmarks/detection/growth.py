@@ -94,11 +94,15 @@ def faded(healthy_path, faulty_path, part, geometry, told):
 
     levels_db = np.concatenate([np.full(FADE_HEALTHY_S, -np.inf), np.linspace(*FADE_DB, FADE_S)])
     windows = (mixed(second, 1, level_db) for second, level_db in enumerate(levels_db))
-    second, fault = flagged_after(Monitor("", "", geometry if told else Geometry(), starter()), windows)
+    second, fault = flagged_after(
+        Monitor("", "", geometry if told else Geometry(), starter()), windows
+    )
     if second is None:
         return "never", "", ""
     piece_s, rate_hz = min(PIECE_S, len(healthy) // RATE_HZ), geometry.fault_rates_hz()[part]
-    first, then = (line_depth(mixed(0, piece_s, db), rate_hz) for db in (-np.inf, levels_db[second]))
+    first, then = (
+        line_depth(mixed(0, piece_s, db), rate_hz) for db in (-np.inf, levels_db[second])
+    )
     return f"{then / first:.2f}", f"{levels_db[second]:.0f} dB", fault
 
 
@@ -115,7 +119,10 @@ def fades(run):
     results = run.map(faded, [(*pair, True) for pair in pairs])
     table(
         ["Faded into its rig's healthy sound (real)", "Line when flagged", "Level", "Named"],
-        [[f"{p[1].parent.name}/{p[1].stem}", *each] for p, each in zip(pairs, results, strict=True)],
+        [
+            [f"{p[1].parent.name}/{p[1].stem}", *each]
+            for p, each in zip(pairs, results, strict=True)
+        ],
     )
 
 

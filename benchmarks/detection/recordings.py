@@ -24,7 +24,9 @@ def worst(path, geometry, baselines=()):
 
 def bearing_files(run):
     """Rig, file, label and true geometry."""
-    files = [("gear-rig", p, "healthy", Geometry()) for p in sorted(run.data.glob("gear-rig/normal-*"))]
+    files = [
+        ("gear-rig", p, "healthy", Geometry()) for p in sorted(run.data.glob("gear-rig/normal-*"))
+    ]
     for rig, orders in REAL_ORDERS.items():
         with open(run.data / rig / "manifest.csv") as manifest:
             for row in csv.DictReader(manifest):
@@ -53,7 +55,9 @@ def bearings(run):
     blind = run.map(live, [([path], Geometry()) for _, path, _, _ in files])
     for (rig, path, label, _), verdicts, unaided in zip(files, told, blind, strict=True):
         last, long = verdicts[-1], len(verdicts) >= ALARM_NEEDS_S
-        run.note(rig, path.stem, last.condition, last.fault, unaided[-1].condition, last.cross_check)
+        run.note(
+            rig, path.stem, last.condition, last.fault, unaided[-1].condition, last.cross_check
+        )
         tallies[kind_of(rig, path, label), rig].update(
             {
                 "Files": 1,
@@ -78,7 +82,10 @@ def misjudged(run):
     verdicts = [each.verdict for each in run.map(worst, [(path, PAPER_IDLER) for path in paths])]
     table(
         ["Spoilt by its equipment (simulated)", "Condition", "Fault", "Notice"],
-        [[p.stem, v.condition, v.fault or "", v.notice or ""] for p, v in zip(paths, verdicts, strict=True)],
+        [
+            [p.stem, v.condition, v.fault or "", v.notice or ""]
+            for p, v in zip(paths, verdicts, strict=True)
+        ],
     )
 
 

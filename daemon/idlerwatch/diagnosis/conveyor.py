@@ -21,6 +21,9 @@ from idlerwatch.dsp.types import Array
 if TYPE_CHECKING:
     from idlerwatch.diagnosis.classifier import Classifier
 
+FULL_SCALE_POWER = 1.0
+"""No sound is louder, so a rhythm that is given this background takes the next one it meets."""
+
 
 class Conveyor:
     """Does no I/O and reads no clock, so a recording gives the same verdicts as a live belt."""
@@ -119,7 +122,7 @@ class Conveyor:
         for case in saved.cases:
             case.baseline_lost = True
         for track in tracks:
-            track.power = np.inf  # the new microphone's gain is not known
+            track.power = FULL_SCALE_POWER  # the new microphone's gain is not known
 
     def roller_replaced(self, idler: str) -> None:
         """Forget one microphone's baseline, sound history and findings."""

@@ -11,6 +11,9 @@ PADDING = 8
 BLOCKS_PER_S = 4
 """Each block loses its own mean, so that a slow swell does not look like a knock."""
 LEAST_SKEW = 0.1
+HARMONIC_PADDING, PHASES = 3, 128
+"""For `fold_harmonics`, whose envelopes are longer. It can fold up to half as many harmonics."""
+LINE_LIMIT = 2.5
 
 
 def fold(envelopes: Array, rate_hz: float, rates_hz: Array) -> Array:
@@ -31,3 +34,22 @@ def fold(envelopes: Array, rate_hz: float, rates_hz: Array) -> Array:
     lines = scipy.fft.rfft(standard, PADDING * frames)[:, bins]
     profiles = scipy.fft.irfft(lines, 4 * len(harmonics), norm="forward")
     return unskew(profiles.max(axis=-1).T / np.sqrt(2 * harmonics[-1] * frames), skew)
+
+
+def fold_harmonics(envelopes: Array, rate_hz: float, rates_hz: Array, harmonics: Array) -> Array:
+    """(rows, rates) the same from only some harmonics, each over the noise that they share.
+
+    With l the lines at a rate, a phase p scores 2 Re sum(l exp(j h p)) / sqrt(2 H). No line counts
+    for more than `LINE_LIMIT`, so that a few loud ones are no knock.
+    """
+    frames = envelopes.shape[-1]
+    taper = np.sqrt(np.sin(np.pi * (np.arange(frames, dtype=np.float32) + 0.5) / frames))
+    padded = np.pad(envelopes * taper, ((0, 0), (0, (HARMONIC_PADDING - 1) * frames)))
+    spectra = scipy.fft.rfft(np.roll(padded, -frames // 2, axis=1))  # phases from the middle
+    bins = np.outer(rates_hz, harmonics) * HARMONIC_PADDING * frames / rate_hz
+    lines = spectra[:, np.rint(bins).astype(int)]
+    sizes = np.abs(lines) + np.float32(1e-9)
+    noise = np.median(sizes[:, ::4], axis=1, keepdims=True) / np.sqrt(np.log(2))
+    profiles = np.zeros((*lines.shape[:2], PHASES // 2 + 1), np.complex64)
+    profiles[..., harmonics] = lines / np.maximum(noise, sizes / LINE_LIMIT)
+    return scipy.fft.irfft(profiles, norm="forward").max(axis=-1) / np.sqrt(2 * len(harmonics))

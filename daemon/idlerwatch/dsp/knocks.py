@@ -5,7 +5,7 @@ import numpy as np
 from idlerwatch.dsp.bands import BAND_CENTRES_HZ, BAND_COUNT, DENSITY_STEP_HZ, FRAME_RATE_HZ
 from idlerwatch.dsp.types import Array
 
-NARROW_GROUPS = [(0, 1), (1, 2), (2, 4), (4, 6), (6, 8), (8, 11), (11, 15), (15, BAND_COUNT)]
+NARROW_GROUPS = [*((band, band + 1) for band in range(13)), (13, 16), (16, BAND_COUNT)]
 """Ranges of `split_bands`' bands. A knock that rings shows best in one of these."""
 WIDE_GROUPS = [(1, 8), (0, 15)]
 """A sharp knock shows best across many bands."""

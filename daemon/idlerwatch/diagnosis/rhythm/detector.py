@@ -38,7 +38,7 @@ class RhythmDetector:
     ) -> None:
         self._geometries, self._measurements, self._speed = geometries, measurements, speed
         count = len(geometries)
-        self.listeners = [Listener(geometry) for geometry in geometries]
+        self.listeners = [Listener(geometry, alone=count == 1) for geometry in geometries]
         self.opinions: list[CrossCheckOpinion | None] = [None] * count
         self.teaching = False
         self._results = [CANNOT_TELL] * count
@@ -64,7 +64,7 @@ class RhythmDetector:
         return [each if ok else CANNOT_TELL for each, ok in zip(self._results, fresh, strict=True)]
 
     def forget(self, row: int) -> None:
-        self.listeners[row] = Listener(self._geometries[row])
+        self.listeners[row] = Listener(self._geometries[row], alone=len(self.listeners) == 1)
         self.opinions[row], self._unlooked_s[row] = None, STALE_S
 
     def has_heard_enough(self, row: int) -> bool:
@@ -87,6 +87,7 @@ class RhythmDetector:
         ratio = float(speed.history[-seconds:].mean())
         look = Look(
             segment.spectra(whole=whole),
+            segment.envelopes,
             whole,
             heard_s=span_s,
             share=min(ratio * self._unlooked_s[row] / HOP_S, 1),

@@ -10,8 +10,10 @@ from idlerwatch.diagnosis.rhythm import equipment
 from idlerwatch.diagnosis.rhythm.averages import Averages
 from idlerwatch.diagnosis.rhythm.learner import Learner
 from idlerwatch.diagnosis.rhythm.naming import UNIDENTIFIED, Name, explains, name_rhythm
+from idlerwatch.diagnosis.rhythm.normal import Normal
 from idlerwatch.diagnosis.rhythm.search import SLOWEST_HZ, Rhythm, depth_of, search_for, without
 from idlerwatch.diagnosis.rhythm.segment import Look
+from idlerwatch.diagnosis.rhythm.thump import Thump
 from idlerwatch.diagnosis.rhythm.track import CERTAIN, LARGE_PART_DEPTH, Track
 from idlerwatch.dsp.comb import Lines
 from idlerwatch.dsp.knocks import GROUPS
@@ -54,7 +56,7 @@ class NamedRhythm:
 
 
 class Listener:
-    def __init__(self, geometry: Geometry) -> None:
+    def __init__(self, geometry: Geometry, *, alone: bool) -> None:
         self.learner = Learner()
         self.tracks: list[Track] = []
         self.strongest: NamedRhythm | None = None
@@ -68,7 +70,9 @@ class Listener:
         self.power: Array = np.ones(len(GROUPS))
         """The spectra that were last searched, and the (groups,) power of their sound."""
         self._rollers, self._given_hz = geometry.roller_types(), geometry.frequency_hz
+        self._thumps = [Thump(roller) for roller in self._rollers if alone]
         self._averages: Averages | None = None
+        self._deepest: tuple[Normal | None, float] = None, 0
         self._looks = 0
 
     def hear(self, look: Look, *, may_learn: bool) -> None:
@@ -81,6 +85,8 @@ class Listener:
         recent = averages.recent if averages else look.spectra
         self.recent, self.power = recent, averages.power if averages else look.power
         self.hears_a_machine = self._holds_lines(look.spectra)
+        if look.whole and look.speed_measured and not (self.learner.learned or self._counted()):
+            self._note_thump(look, recent)
 
         for track in self.tracks:
             faint = track.rhythm.significance < PLAIN
@@ -114,10 +120,20 @@ class Listener:
         new = self._follow_up(look, normal.without(recent, averages.power), recent)
         if turn == SURVEY_EVERY // 2:
             new = self._follow_up(look, normal.without(long, averages.power), long) or new
-        if self.tracks:
+        if self._counted():
             self.strongest = new or self.strongest
         elif turn == 0 or normal.rough:
             self.strongest = self._follow_up(look, recent, recent)
+
+    def _note_thump(self, look: Look, spectra: Spectra) -> None:
+        for thump in self._thumps:
+            rhythm = thump.hear(look)
+            if rhythm and (not self.strongest or self.strongest.name == UNIDENTIFIED):
+                name = Name("eccentric", thump.roller.name, rhythm.rate_hz)
+                self.strongest = NamedRhythm(rhythm, name, spectra)
+
+    def _counted(self) -> bool:
+        return any(track.counted for track in self.tracks)
 
     def _rhythms(self) -> list[Rhythm]:
         strongest = [self.strongest.rhythm] if self.strongest and not self.learner.learned else []
@@ -156,14 +172,15 @@ class Listener:
             name = name_rhythm(
                 rhythm, spectra, self._rollers, self._given_hz, speed_measured=look.speed_measured
             )
-            if name == UNIDENTIFIED and rhythm.significance < SIGNIFICANT_UNNAMED:
-                break
             found = NamedRhythm(rhythm, name, spectra)
-            if any(abs(rhythm.rate_hz / each - 1) < SAME_RHYTHM for each in rates_hz):
-                pass  # the skirts of a loud one
-            elif not self._is_equipment(found, look):
-                strongest = strongest or found
-                if not self._track(found, look):
+            skirts = any(abs(rhythm.rate_hz / each - 1) < SAME_RHYTHM for each in rates_hz)
+            chance = name == UNIDENTIFIED and rhythm.significance < SIGNIFICANT_UNNAMED
+            if not (skirts or chance or self._is_equipment(found, look)):
+                tracked = self._track(found, look)
+                # A faint rhythm at a part's rate says more than a passing noise's.
+                if not strongest or (strongest.name == UNIDENTIFIED and not self._counted()):
+                    strongest = found if name != UNIDENTIFIED else strongest or found
+                if not tracked and name != UNIDENTIFIED:
                     break
             rates_hz.append(rhythm.rate_hz)
             searched = without(searched, rhythm.comb, name.turn_hz)
@@ -180,6 +197,8 @@ class Listener:
             self.learner.usable(look), look.power, look.speed_ratio
         ):
             return False
+        if found.name == UNIDENTIFIED and not new.large and new.depth < self._deepest_normal():
+            return False  # a machine's lesser rhythms come and go
         if any(old.depth >= new.depth and self._is_debris(new, old) for old in self.tracks):
             return False
         for old in [
@@ -190,6 +209,14 @@ class Listener:
         if len(self.tracks) < MOST_RHYTHMS:
             self.tracks.append(new)
         return True
+
+    def _deepest_normal(self) -> float:
+        normal = self.learner.normal
+        if normal and normal is not self._deepest[0]:
+            search = search_for(self._rollers, self._given_hz, normal.spectra)
+            rhythm = search.strongest(normal.spectra, normal.spectra)
+            self._deepest = normal, rhythm.depth if rhythm else 0
+        return self._deepest[1]
 
     def _is_debris(self, weaker: Track, stronger: Track) -> bool:
         """A loud knock leaves lines all over the spectrum, which must not pass for a second fault.

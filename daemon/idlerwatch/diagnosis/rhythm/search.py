@@ -7,7 +7,7 @@ import numpy as np
 
 from idlerwatch.diagnosis.geometry import MAX_FAULT_HZ, RollerType
 from idlerwatch.dsp.comb import Comb, CombBank, Lines, line_means, significance
-from idlerwatch.dsp.knocks import GROUP_WEIGHTS, NARROW
+from idlerwatch.dsp.knocks import GROUP_WEIGHTS, GROUPS, NARROW
 from idlerwatch.dsp.modulation import Spectra
 from idlerwatch.dsp.nmf import beta_hals
 from idlerwatch.dsp.types import Array
@@ -22,9 +22,9 @@ SLOWEST_HZ, SLOWEST_TURNS = 2.0, 0.35
 
 RATE_STEP = 0.002
 """Between candidates. The speed that is heard is about this exact."""
-BEARING_JITTER, SLOW_JITTER, THUMP_JITTER = 0.01, 0.005, 0.002
+BEARING_JITTER, SLOW_JITTER, THUMP_JITTER = 0.01, 0.007, 0.002
 """Balls slip by 1%. A cage averages that over its balls, and a shell does not slip."""
-FAST_LINES, SLOW_LINES = 8, 16
+FAST_LINES, SLOW_LINES = 10, 16
 """Slip has smeared away the lines beyond these."""
 THUMP_HARMONICS = (6, 40)
 """A roller that is out of true thumps once per turn, sharply enough to reach all of these."""
@@ -33,18 +33,20 @@ NEAR_EXPECTED = 0.042
 EXPECTED_BONUS = 1.5
 """Deviations in favour of the rates of real parts, which are a small share of all rates."""
 
-WORTH_WEIGHING = 6.5
+WORTH_WEIGHING = 5.0
 """Rough scores run higher than true deviations. Noise seldom reaches this with the bonus."""
 RIVAL, MOST_WEIGHED = 0.5, 3
 """Candidates with this share of the best rough score are weighed, up to so many fast ones
 and so many slow ones."""
 PART_OF_SLOWER = 0.7
 """Lines between a comb's own, this high beside them, show that it is part of a slower rhythm."""
-WEAKEST_SUBSET = 2.6
-"""Deviations that a comb must keep without its best line, its even lines or every third line."""
+WITHOUT_BEST, WEAKEST_SUBSET = 4.0, 2.6
+"""Deviations that a comb must keep without its best line, and without every n-th line."""
 EVEN_SPREAD = (0.3, 0.6)
 """And the lines left must be at least this high beside the ones taken out: of a fast comb,
 whose lines fall quickly, and of a slow one."""
+LINE_DOUBT = 1.5
+"""Deviations of noise by which faint lines may be uneven."""
 LUMP_QUANTILE, LUMP_EXPECTED = 0.8, 0.95
 """This quantile of the gaps between lines stays under this many deviations in smooth noise."""
 MAX_LUMPINESS = 1.8
@@ -56,10 +58,14 @@ DEPTH_LINES = 4
 PEAK_PER_DEPTH, SPREAD_SHARE = 2.4, 0.65
 """These make the two measures of depth agree on the knocks of real races."""
 NARROW_SHARE = 0.5
-"""Gear tones beat deeply within one narrow group, where a real knock fills several."""
+"""What a pair of narrow groups counts for. Gear tones beat deeply in one, and knocks fill many."""
+NOISE_WEIGHT = 0.35
+"""Groups that hold only noise get up to this share of the greatest weight, which is taken off."""
 NMF_SWEEPS = 2
 """One component converges at once."""
 
+_PAIRS = (np.eye(len(GROUPS)) + np.eye(len(GROUPS), k=1))[: NARROW.stop - 1] / 2
+_DEPTH_ROWS = np.vstack([NARROW_SHARE * _PAIRS, np.eye(len(GROUPS))[NARROW.stop :]])
 _DIVISORS = np.arange(2, 9)[:, None]
 _OFFSETS = np.vstack([[0], 1 / _DIVISORS, -1 / _DIVISORS])
 _UNIT_GROUPS = GROUP_WEIGHTS / np.linalg.norm(GROUP_WEIGHTS, axis=1, keepdims=True)
@@ -167,7 +173,8 @@ def resonances(lines: Lines) -> Array:
     start = np.square(np.maximum(lines.deviations, 0.1))[:, None]
     start /= np.linalg.norm(start)
     w, _ = beta_hals(heights, start, start.T @ heights, NMF_SWEEPS)
-    return w[:, 0] / w.sum()
+    weights = np.maximum(w[:, 0] - NOISE_WEIGHT * w.max(), 0)
+    return weights / weights.sum()
 
 
 def weigh(searched: Spectra, spectra: Spectra, comb: Comb) -> Rhythm | None:
@@ -186,7 +193,8 @@ def weigh(searched: Spectra, spectra: Spectra, comb: Comb) -> Rhythm | None:
         lines = Lines.of(spectra, comb)
         own = np.sqrt(weights @ lines.excess + 1) - 1
     below[:, 0] = above[:, 0]  # under the first line lies the sway of sound rollers
-    if ((above + below) / 2).sum(axis=1).max() > PART_OF_SLOWER * own.sum():
+    doubt = LINE_DOUBT / 2 / np.sqrt(freedom.mean())  # in one line's amplitude
+    if ((above + below) / 2).mean(axis=1).max() > PART_OF_SLOWER * own.mean() + doubt / 2:
         return None
 
     # Real noise is lumpier than theory's. The gaps between the lines show by how much.
@@ -199,9 +207,11 @@ def weigh(searched: Spectra, spectra: Spectra, comb: Comb) -> Rhythm | None:
     kept = np.vstack([harmonics > 0, harmonics != best, harmonics % _DIVISORS[:4] != 0])
     deviations = significance(kept @ excess, np.where(kept, freedom, np.inf)) / lumpiness
     left, out = (part @ own / np.maximum(part.sum(axis=1), 1) for part in (kept[2:], ~kept[2:]))
-    if deviations.min() < WEAKEST_SUBSET or np.any(left < EVEN_SPREAD[comb.first > 1] * out):
+    if deviations[1] < WITHOUT_BEST or deviations.min() < WEAKEST_SUBSET:
         return None
-    if comb.first > 1 and np.sort(own)[len(own) // 2] < FILLED * own.mean():
+    if np.any(left + doubt / 2 < EVEN_SPREAD[comb.first > 1] * out):
+        return None
+    if comb.first > 1 and np.sort(own)[len(own) // 2] + doubt / 2 < FILLED * own.mean():
         return None
     return Rhythm(comb, float(deviations[0]), depth_of(lines), weights)
 
@@ -213,9 +223,8 @@ def depth_of(lines: Lines) -> float:
     than the one before, as a knock's are and a gear's are not. A fast knock has few lines, so the
     root of the summed squares of its first four counts if it is more.
     """
-    amplitudes = lines.amplitudes(caution=1)
+    amplitudes = _DEPTH_ROWS @ lines.amplitudes(caution=1)
     peak = np.minimum.accumulate(amplitudes, axis=1).sum(axis=1) / PEAK_PER_DEPTH
     spread = np.sqrt(np.square(amplitudes[:, :DEPTH_LINES]).sum(axis=1))
     depths = np.maximum(peak, SPREAD_SHARE * spread)
-    depths[NARROW] *= NARROW_SHARE
     return float(depths.max())

@@ -58,6 +58,8 @@ class Look:
     """One segment, and the circumstances in which it was heard."""
 
     spectra: Spectra
+    envelopes: Array
+    """(groups, frames) in travel."""
     whole: bool
     """It is long enough to be averaged with others."""
     heard_s: int

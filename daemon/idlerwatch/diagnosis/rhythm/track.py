@@ -32,8 +32,6 @@ GROWTH = 1.6
 """A line counts once it is this many times its normal depth. Healthy ones vary by a tenth."""
 NORMAL_ERRORS = 3.0
 """And this many deviations above what the normal spectrum could have hidden."""
-KNOWN_LINE = 8.0
-"""Deviations from which the normal spectrum surely holds a line."""
 STILL = 0.6
 """The deadband: a rhythm that counts is kept down to this share of the power that it needed."""
 OWN_SHARE = 0.3
@@ -87,8 +85,6 @@ class Track:
     looks: int = 0
     new: bool = False
     """It is far beyond anything in this microphone's normal rhythms."""
-    known: bool = False
-    """Its line is among the normal ones, so it is this machine's and no passing one's."""
     present: bool = True
     masked: bool = False
     names: dict[Name, float] = field(default_factory=dict)
@@ -158,7 +154,6 @@ class Track:
         faster = max(speed_ratio / normal.speed_ratio, normal.speed_ratio / speed_ratio)
         grown = GROWTH**2 * max(then.value - then.error, 0) + NORMAL_ERRORS * then.error
         grown *= faster * float(self.rhythm.weights @ normal.scale(power))
-        self.known = then.value > KNOWN_LINE * then.error
         self.new = self.strength > NEW_TIMES * grown
         return grown if normal.taught else min(grown * (NEW_TIMES if normal.rough else 1), large)
 
@@ -191,7 +186,7 @@ class Track:
         if self.large or (self.new and named and self.depth >= NEW_PART_DEPTH):
             needed = NEEDED_LARGE if named else NEEDED_LARGE_UNNAMED
         else:
-            needed = NEEDED_FAINT if named or self.known else NEEDED_FAINT_UNNAMED
+            needed = NEEDED_FAINT if named else NEEDED_FAINT_UNNAMED
         self.counted = self.counted or self.evidence >= needed
         if self.counted:
             self.evidence = min(self.evidence, KEPT_LARGE if self.large else KEPT_FAINT)
