@@ -230,7 +230,9 @@ class Campaign:
         last = {}
         for event in events.values():
             before = last.get(event["idler"], event)
-            tally["reordered"] += event["time"] < before["time"]
+            if event["time"] < before["time"]:
+                tally["reordered"] += 1
+                print(f"out of order: {event} after {before}")
             last[event["idler"]] = event
         tally["repeated"] = len(self.seen.messages) - len(events)
         tally["checks"], tally["unsound"] = len(self.checks), self.checks.count(False)
