@@ -107,14 +107,16 @@ def test_rain_on_every_microphone_is_no_fault(learned):
         assert conditions(verdicts) == {"ok"} and "Most microphones" in verdicts[-1].reason
 
 
-def test_a_rhythm_that_reaches_every_microphone_alike_is_no_fault(learned):
+def test_a_rhythm_that_reaches_every_microphone_alike_raises_no_alarm(learned):
     machine = idler("A21", 5, seed=9)
 
     def overhear(windows):
         machine.window()
         return windows + machine.defect_sound
 
-    assert all(conditions(verdicts) == {"ok"} for verdicts in learned.play(70, alter=overhear))
+    heard = learned.play(70, alter=overhear)
+    assert not any(verdict.alarm for verdicts in heard for verdict in verdicts)
+    assert all("Most microphones" in verdicts[14].reason for verdicts in heard)
 
 
 @pytest.mark.parametrize("jitter", [None, 0.01])

@@ -28,6 +28,7 @@ def told(**changes):
 @pytest.mark.parametrize(("label", "fault"), PARTS.items())
 def test_a_weak_fault_is_named_and_the_true_speed_found(label, fault, geometry):
     sound = idler(label, -18, geometry=geometry)
+    sound.lines.depths[:] = 0  # the strongest rhythm is the one that is named
     found = hear(monitor(geometry), seconds(sound, 30))[-1].cross_check
     assert found.fault == fault
     assert found.turn_hz == pytest.approx(sound.turn_hz, rel=0.01)

@@ -35,7 +35,7 @@ def scene(run, seed, snr_db, noise_db=NOISE_DB, faint_lines=False):
     rng = np.random.default_rng(seed)
     geometry = PAPER_IDLER if seed % 2 else random_idler(rng)
     idler = SimulatedIdler(geometry, Site.draw(seed), seed)
-    idler._lines.depths *= faint_lines
+    idler.lines.depths *= faint_lines
     noise_power = 10 ** (rng.uniform(*noise_db) / 10)
     noise, gain = run.noise(rng), np.float32(idler.background_rms * noise_power**0.5)
     label = "A0" if snr_db is None else str(rng.choice(PARTS[seed % len(PARTS)]))

@@ -40,9 +40,6 @@ PATTERN_LINE = (0.6, 2.5)
 """Mean scores from which a place in the pattern begins to count as a line, and counts in full."""
 PATTERN_HEARD = 5.0
 """One second's score for the pattern, below which it says nothing about the speed."""
-LEAP, PATTERN_SHARE, LEAP_MICROPHONES = 0.4, 0.5, 3
-"""A speed that differs by over 4% must show this share of the pattern, where so many
-microphones give it lines enough."""
 TURN_HEARD, STILL_HEARD, EARLY = 1.0, 0.5, 6.0
 """The turn lines' mean score at which they are heard, and kept. The first seconds need `EARLY`
 over their number more. Rain, wind and traffic stay under it."""
@@ -76,14 +73,7 @@ class Turning:
         self._size = scipy.fft.next_fast_len(len(sway.axis_hz) + 2 * len(SHIFTS), real=True)
         expected = np.array([_expected_lines(geometry, self._size) for geometry in geometries])
         self._expected = scipy.fft.rfft(expected).conj()
-        cages = {
-            d["cage"]
-            for g in geometries
-            for r in g.roller_types()
-            for d in r.designs
-            if "cage" in d
-        }
-        self._cage_offsets = np.log([k * cage for cage in cages for k in (1, 2)]) / STEP
+        self._cage_offsets = np.unique([each for g in geometries for each in _cage_offsets(g)])
         self._per_line = np.minimum(STEP * sway.axis_hz / LINE_WIDTH_HZ, 1).astype(np.float32)
         self._pattern = np.zeros((len(geometries), len(sway.axis_hz)), np.float32)
         self._fits = np.zeros((4, self._size))
@@ -119,10 +109,6 @@ class Turning:
         self._belief = _carry(self._belief) if self._belief is not None else -FIRST_DOUBT * away
         self._belief += likelihood * (MOST_GAIN / max(likelihood.max(), MOST_GAIN))
         self._belief -= away * (PLC_DOUBT if reported else 0 if self._locked else 0.5)
-        best = int(self._belief.argmax())
-        leaps = self._locked and len(scores) >= LEAP_MICROPHONES and away[best] > LEAP
-        if leaps and not self._holds_pattern(scores, SHIFTS[best]):
-            self._belief = np.where(away > LEAP, self._belief.min(), self._belief)
         shift = _peak(likelihood + 0.1 * self._belief, int(self._belief.argmax()))
         score = float(likelihood[round(shift)])
         heard = score > max(LEAST_SCORE, DROWNED * likelihood.max())
@@ -150,12 +136,6 @@ class Turning:
         correlations = scipy.fft.irfft(products, self._size)
         return correlations[:4], correlations[4, SHIFTS]
 
-    def _holds_pattern(self, scores: Array, shift: int) -> bool:
-        """Whether most of the pattern's lines are there, and not just another machine's one."""
-        lines = self._pattern.clip(0) * (self._pattern * len(scores) ** 0.5 > PATTERN_LINE[0])
-        found = np.minimum(_shifted(scores, shift).clip(0), 1.5 * lines)
-        return bool((found @ self._per_line).sum() > PATTERN_SHARE * (lines @ self._per_line).sum())
-
     def _gather(self, scores: Array | None, fits: Array, shift: float) -> None:
         """Add this second to the means, moved to where it lies at the configured speed."""
         self._gathered_s = min(self._gathered_s + 1, PATTERN_S)
@@ -173,6 +153,7 @@ class Turning:
         fits = turns + np.minimum(races, 3 * turns.clip(0)) - slower.clip(0)
         # A damaged cage or ball makes a line at the cage's rate, which is no slower turn.
         at_cage = (np.abs(offsets - self._cage_offsets[:, None]) <= 2 * SAME_FIT).any(axis=0)
+        at_cage &= np.abs(offsets) > 3 * SAME_FIT
         fits[at_cage & (self._locked | (sharp > SHARP * turns))] = 0
         best, here = int(fits.argmax()), fits[np.abs(offsets) <= SAME_FIT].max()
         margin = EARLY / self._gathered_s
@@ -205,6 +186,21 @@ def _expected_lines(geometry: Geometry, size: int) -> Array:
             if 0 <= whole < size - len(SHIFTS):
                 lines[kind, [int(whole), int(whole) + 1]] += weight * np.array([1 - part, part])
     return lines
+
+
+def _cage_offsets(geometry: Geometry) -> list[int]:
+    """The shifts at which a cage's line, or its second harmonic, would pass for some roller's turn."""
+    rollers = geometry.roller_types()
+    cages_hz = [
+        r.turn_hz * design["cage"] for r in rollers for design in r.designs if "cage" in design
+    ]
+    harmonics = (1, 2) if len(rollers) == 1 else (1,)  # several types' would cover most speeds
+    return [
+        round(np.log(harmonic * cage_hz / roller.turn_hz) / STEP)
+        for cage_hz in cages_hz
+        for roller in rollers
+        for harmonic in harmonics
+    ]
 
 
 def _shifted(rows: Array, shift: float) -> Array:

@@ -101,7 +101,7 @@ class SimulatedIdler:
         self._drift_phase = rng.uniform(0, 2 * np.pi)
         self._noise, self._impacts = Noise(rng), Impacts()
         bearing_rng = np.random.default_rng([seed, 2])
-        self._lines = BearingLines([geometry.part_orders()], bearing_rng)
+        self.lines = BearingLines([geometry.part_orders()], bearing_rng)
         self._resonances = draw_resonances(bearing_rng, 1)
         self._seconds = 0
         self._defect: Defect | None = None
@@ -133,7 +133,7 @@ class SimulatedIdler:
         sound = self._noise.second(shape)
         if speed > 0:
             sound = modulate(sound, self._sway())
-            lines = self._lines.second(np.array([self.turn_hz]), CONTROL_TIMES_S)
+            lines = self.lines.second(np.array([self.turn_hz]), CONTROL_TIMES_S)
             modulate_resonances(sound[None], lines, self._resonances)
             self._strike(speed, load)
         sound += self._impacts.second()

@@ -37,8 +37,8 @@ of which there are enough for noise to find one."""
 FLAT, CLICK_HARMONICS = 0.48, 8
 """A click does not ring, so its upper harmonics are this high beside its first. Telling that
 takes so many harmonics."""
-FLAT_SIXTH = 0.8
-"""In sound too short for that, a sixth harmonic this high beside the first may be a click's."""
+FLAT_EIGHTH = 0.8
+"""In sound too short for that, an eighth harmonic this high beside the third may be a click's."""
 NOISE_PEAK, CLICK_SIDEBAND, CLOCK_SIDEBAND = 14.0, 0.02, 0.2
 """Clicks are all alike, so nothing between their harmonics passes this multiple of the floor by
 this share of their power, or the greater share at a known rate. A roller's knocks vary."""

@@ -258,7 +258,7 @@ class Listener:
         return bool(exact_hz)
 
     def _count_if_first_heard(self, track: Track, look: Look) -> None:
-        if self._looks > FIRST_HEARING_LOOKS or track.counted or track.evidence <= 0:
+        if self._looks > FIRST_HEARING_LOOKS or track.counted or not track.present:
             return
         # Clocks, rotors and the equipment's clicks take longer to tell from a roller.
         unsure = track.name.fault not in KNOCKING_PARTS and track.name.fault != "periodic"
@@ -273,7 +273,7 @@ class Listener:
     def _may_be_clicks(track: Track, look: Look) -> bool:
         """Knocks as sharp as clicks must wait until their exactness can be measured."""
         amplitudes = track.rhythm.weights @ Lines.of(look.spectra, track.rhythm.comb).amplitudes()
-        sharp = len(amplitudes) > 5 and amplitudes[5] > equipment.FLAT_SIXTH * amplitudes[0]
+        sharp = len(amplitudes) > 7 and amplitudes[7] > equipment.FLAT_EIGHTH * amplitudes[2]
         return look.heard_s < equipment.LEAST_S and bool(sharp)
 
     @staticmethod
