@@ -28,18 +28,20 @@ def examine(window: Array | None) -> Sensor:
     if not -ABSURD < low <= high < ABSURD:  # NaN fails every comparison
         return "invalid"
     still = highs - lows < SILENT_SPAN
-    if still.all() or np.mean(highs == lows) >= DROPOUT_SHARE:
+    if still.all() or np.count_nonzero(highs == lows) >= DROPOUT_SHARE * len(parts):
         return "stuck" if np.abs(highs[still]).max() > 10 * SILENT_SPAN else "silent"
     if _is_hum(window):
         return "hum"
     if _is_clipped(window, max(high, -low)):
         return "clipping"
-    return "stuck" if _repeats(window, high) else "ok"
+    recurs = np.count_nonzero(highs == highs.max()) > 2
+    return "stuck" if recurs and _repeats(window, high) else "ok"
 
 
 def _is_hum(window: Array) -> bool:
     step = 7  # divides a cycle of both 50 and 60 Hz
-    sound = window[::step] - window[::step].mean()
+    sound = window[::step].copy()
+    sound -= sound.sum() / len(sound)
     for mains_hz in (50, 60):
         cycle = RATE_HZ // mains_hz // step
         change = sound[cycle:] - sound[:-cycle]
@@ -54,7 +56,8 @@ def _is_hum(window: Array) -> bool:
 def _is_clipped(window: Array, peak: float) -> bool:
     """Samples pile up at the rail, which is lower than full scale if an amplifier clips."""
     rail = 1.0 if 1 < peak < 1.5 else peak  # resampling makes flat tops overshoot
-    return int(np.count_nonzero(np.abs(window) >= NEAR_RAIL * rail)) > CLIPPED_SHARE * len(window)
+    sample = np.abs(window[::7])
+    return int(np.count_nonzero(sample >= NEAR_RAIL * rail)) > CLIPPED_SHARE * len(sample)
 
 
 def _repeats(window: Array, high: float) -> bool:

@@ -33,8 +33,8 @@ from idlerwatch.dsp.types import Array
 if TYPE_CHECKING:
     from idlerwatch.diagnosis.classifier import Classifier
 
-BATCH = 8
-"""Microphones that are transformed together. More would not fit in the processor's cache."""
+BATCH = 16
+"""Microphones that are transformed together. More gain nothing, and take more memory."""
 FORGIVEN_CLIPS, CLIP_MEMORY_S = 2, 10
 """A rock may overload a sound microphone now and then."""
 SETTLE_S = 3

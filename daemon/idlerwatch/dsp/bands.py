@@ -25,6 +25,7 @@ _EDGE_FRAMES = 4
 _EDGE = _EDGE_FRAMES * RATE_HZ // FRAME_RATE_HZ
 _FADE = (np.sin(np.linspace(0, np.pi / 2, _EDGE)) ** 2).astype(np.float32)
 _BAND_SHAPE = np.sin(np.pi * (np.arange(FRAME_RATE_HZ) + 0.5) / FRAME_RATE_HZ).astype(np.float32)
+_BAND_SHAPE = _BAND_SHAPE.repeat(2)  # for the real and the imaginary part
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,11 @@ def split_bands(windows: Array) -> Bands:
     floor = EMPTY_BAND * density.max(axis=-1, keepdims=True) + np.float32(1e-30)
     parts *= np.sqrt(4 * DENSITY_STEP_HZ / FRAME_RATE_HZ / (density + floor))[..., None]
     slices = sliding_window_view(spectrum[..., LOWEST_HZ:], FRAME_RATE_HZ, axis=-1)
-    shaped = slices[..., : BAND_COUNT * BAND_STEP_HZ : BAND_STEP_HZ, :] * _BAND_SHAPE
-    power = np.square(np.abs(scipy.fft.ifft(shaped, norm="forward", overwrite_x=True)))
+    shaped = slices[..., : BAND_COUNT * BAND_STEP_HZ : BAND_STEP_HZ, :]
+    shaped = (shaped.view(np.float32) * _BAND_SHAPE).view(np.complex64)
+    squares = scipy.fft.ifft(shaped, norm="forward", overwrite_x=True).view(np.float32)
+    np.square(squares, out=squares)
+    power = squares[..., ::2] + squares[..., 1::2]
     power[..., :_EDGE_FRAMES] = power[..., _EDGE_FRAMES : 2 * _EDGE_FRAMES]
     power[..., -_EDGE_FRAMES:] = power[..., -2 * _EDGE_FRAMES : -_EDGE_FRAMES]
     return Bands(density, power)

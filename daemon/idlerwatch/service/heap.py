@@ -10,8 +10,8 @@ def tune() -> None:
         # Each source has a thread, and threads with heaps of their own never share freed memory.
         mallopt(M_ARENA_MAX, 1)
         # Otherwise each window's temporary arrays go back to the kernel, and are faulted in again.
-        mallopt(M_MMAP_THRESHOLD, 4 << 20)
-        mallopt(M_TRIM_THRESHOLD, 8 << 20)
+        mallopt(M_MMAP_THRESHOLD, 16 << 20)
+        mallopt(M_TRIM_THRESHOLD, 32 << 20)
 
 
 def trim() -> None:

@@ -20,7 +20,7 @@ from idlerwatch.dsp.knocks import GROUPS
 from idlerwatch.dsp.modulation import Spectra
 from idlerwatch.dsp.types import Array
 
-SURVEY_EVERY = 6
+SURVEY_EVERY = 12
 """Looks between two searches of the long average, and of the normal rhythms themselves."""
 FIRST_HEARING_LOOKS = 6
 """A rhythm that is large within these, the first quarter of a minute, did not come at once."""
@@ -78,7 +78,8 @@ class Listener:
     def hear(self, look: Look, *, may_learn: bool) -> None:
         self._looks += 1
         averages = self._average(look) if look.whole else None
-        self._search(look, averages)
+        if not look.whole or self._looks % 2 == 0 or not self._is_settled(may_learn):
+            self._search(look, averages)
         if averages and any(self._has_just_begun(rhythm, look) for rhythm in self._rhythms()):
             averages.restart_recent(look.spectra, look.power)
             self._search(look, averages)
@@ -131,6 +132,15 @@ class Listener:
             if rhythm and (not self.strongest or self.strongest.name == UNIDENTIFIED):
                 name = Name("eccentric", thump.roller.name, rhythm.rate_hz)
                 self.strongest = NamedRhythm(rhythm, name, spectra)
+
+    def _is_settled(self, unsuspected: bool) -> bool:
+        """Whether the search can skip a look. A new loud knock shows in the baseline at once."""
+        if self.tracks:
+            return (
+                all(track.counted and track.present for track in self.tracks)
+                and self._looks > SURVEY_EVERY
+            )
+        return unsuspected and bool(self.learner.learned)
 
     def _counted(self) -> bool:
         return any(track.counted for track in self.tracks)
@@ -241,7 +251,7 @@ class Listener:
             and abs(self.strongest.rhythm.rate_hz / found.rhythm.rate_hz - 1) < SAME_RHYTHM
         )
         if known and self._looks > FIRST_HEARING_LOOKS and self._looks % SURVEY_EVERY:
-            return False  # it was found to be a roller's less than half a minute ago
+            return False  # it was found to be a roller's less than a minute ago
         envelope = found.rhythm.weights @ look.in_time()
         exact_hz = equipment.equipment_rate(
             envelope,

@@ -21,7 +21,7 @@ SLOWEST_HZ, SLOWEST_TURNS = 2.0, 0.35
 """The slowest rhythm is a cage's, at 0.38 of a turn or more. Without geometry it is in Hz."""
 
 RATE_STEP = 0.002
-"""Between candidates. The speed that is heard is about this exact."""
+"""Between candidates near a part's rate, and twice this elsewhere. The speed is about as exact."""
 BEARING_JITTER, SLOW_JITTER, THUMP_JITTER = 0.01, 0.007, 0.002
 """Balls slip by 1%. A cage averages that over its balls, and a shell does not slip."""
 FAST_LINES, SLOW_LINES = 10, 16
@@ -30,10 +30,10 @@ THUMP_HARMONICS = (6, 40)
 """A roller that is out of true thumps once per turn, sharply enough to reach all of these."""
 NEAR_EXPECTED = 0.042
 """A drive is up to 3% off its stated speed, and slip and wear add a little."""
-EXPECTED_BONUS = 1.5
+EXPECTED_BONUS = 3.5
 """Deviations in favour of the rates of real parts, which are a small share of all rates."""
 
-WORTH_WEIGHING = 5.0
+WORTH_WEIGHING = 5.2
 """Rough scores run higher than true deviations. Noise seldom reaches this with the bonus."""
 RIVAL, MOST_WEIGHED = 0.5, 3
 """Candidates with this share of the best rough score are weighed, up to so many fast ones
@@ -98,7 +98,10 @@ class Search:
         self._sway_hz = SWAY_TURNS * max(turns_hz) if turns_hz else BLIND_SWAY_HZ
         low_hz = SLOWEST_TURNS * min(turns_hz) if turns_hz else SLOWEST_HZ
         high_hz = min(MAX_FAULT_HZ, self._top_hz / 2.05)
-        combs = [self.comb_at(rate_hz) for rate_hz in _rates(low_hz, high_hz, RATE_STEP)]
+        rates_hz = np.array(_rates(low_hz, high_hz, RATE_STEP))
+        expected = _near(rates_hz, expected_hz)
+        combs = [self.comb_at(each) for each in rates_hz[expected].tolist()]
+        combs += [self.comb_at(each, 2 * RATE_STEP) for each in rates_hz[~expected][::2].tolist()]
         for turn_hz in turns_hz:
             near_hz = turn_hz * (1 - NEAR_EXPECTED), turn_hz * (1 + NEAR_EXPECTED)
             first, last = THUMP_HARMONICS[0], min(THUMP_HARMONICS[1], self._top_hz // near_hz[1])
@@ -108,14 +111,13 @@ class Search:
             ]
         self._bank = CombBank([comb for comb in combs if comb.last > comb.first], seconds, bins)
         self._fast = np.array([comb.first == 1 for comb in self._bank.combs])
-        offsets = np.abs(self._bank.rates_hz[:, None] / np.array(expected_hz) - 1)
-        self._bonus = EXPECTED_BONUS * (offsets < NEAR_EXPECTED).any(axis=1)
+        self._bonus = EXPECTED_BONUS * _near(self._bank.rates_hz, expected_hz)
 
-    def comb_at(self, rate_hz: float) -> Comb:
+    def comb_at(self, rate_hz: float, step: float = RATE_STEP) -> Comb:
         first = int(self._sway_hz / rate_hz) + 1
         count, jitter = (FAST_LINES, BEARING_JITTER) if first == 1 else (SLOW_LINES, SLOW_JITTER)
         last = min(first + count - 1, int(0.99 * self._top_hz / rate_hz))
-        return Comb(rate_hz, first, last, jitter, RATE_STEP)
+        return Comb(rate_hz, first, last, jitter, step)
 
     def strongest(self, searched: Spectra, spectra: Spectra) -> Rhythm | None:
         """The deepest rhythm in `searched`, which is `spectra` without any lines that are known."""
@@ -143,6 +145,10 @@ def search_for(rollers: list[RollerType], given_hz: float | None, spectra: Spect
 
 
 _search = lru_cache(maxsize=64)(Search)
+
+
+def _near(rates_hz: Array, expected_hz: tuple[float, ...]) -> Array:
+    return np.any(np.abs(rates_hz[:, None] / np.array(expected_hz) - 1) < NEAR_EXPECTED, axis=1)
 
 
 def _rates(low_hz: float, high_hz: float, step: float) -> list[float]:
