@@ -10,7 +10,8 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 def test_the_library_examples_run(capsys):
     for example in re.findall(r"```python\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.S):
         exec(example, {})
-    assert "alarm outer_race" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "alarm outer_race" in printed and "[('inner_race', 19.5)]" in printed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -2,10 +2,12 @@
 
 import csv
 from typing import NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 
 from benchmarks.detection.common import parser_for, share, start, table
+from benchmarks.detection.naming import best_group
 from benchmarks.detection.scene import (
     FRAME_M,
     KNOCKING,
@@ -18,10 +20,11 @@ from benchmarks.detection.scene import (
 )
 from idlerwatch.audio.decode import read_windows
 from idlerwatch.diagnosis.faults import fault_of
+from idlerwatch.diagnosis.rhythm import search
 
 SCENES = 180
 HEALTHY_S, DEADLINE_S = 60, 120
-FAINT_DB, LOUD_DB = -8, 3
+WEAK_DB, FAINT_DB, LOUD_DB = -17, -8, 3
 DRIVES = ("Steady", "Hunting, jittery PLC", "Hunting, no PLC")
 
 CHANGES = (0.85, 0.6, 1.3)
@@ -37,6 +40,8 @@ REAL_ORDERS = {
 }
 DO_NOT_KNOCK = ("bearing-sound/outer_race", "bearing-vibration/outer_race-14mil")
 """The data's own notes say that these have no clear line."""
+TRANSPLANT_DB = (3, 10, 16)
+"""Of the whole recording, 94% of whose power is its rig's noise under 3 kHz."""
 WRONG_SPEEDS = (0.6, 0.7, 0.85, 0.95, 1.05, 1.2, 1.5, 1.6)
 WRONG_BEARINGS = ("6204", "6305", "6310")
 WRONG_DIAMETERS = (89 / 108, 127 / 108)
@@ -196,7 +201,7 @@ def misconfigurations(run):
     table([f"{len(faults)} real race faults", "ok", "Flagged", "Right part", "Wrong part"], rows)
 
 
-def transplanted(run, seed):
+def transplanted(run, seed, level_db):
     """A real bearing between the microphones of a belt whose configured speed is 20% wrong."""
     windows = read_windows(run.data / "bearing-sound" / "inner_race-600.flac")
     samples, speed_m_s = np.concatenate([window[0] for window in windows]), np.pi * 0.089 * 645 / 60
@@ -204,19 +209,63 @@ def transplanted(run, seed):
     described = {"belt_speed_m_s": speed_m_s, "roller_diameter_mm": 89, "orders": orders}
     scene = Scene(run, seed, described=described)
     scene.start_noise()
-    fault = scene.fail(samples, scene.positions_m[1] + FRAME_M * (1 + seed % 3), None, LOUD_DB)
-    sound = (scene.second() for _ in range(DEADLINE_S))
-    history = scene.replay(sound, belt_speed_m_s=speed_m_s * (0.8, 1.2)[seed % 2])
+    faults, position_m = [], scene.positions_m[1] + FRAME_M * (1 + seed % 3)
+
+    def sound():
+        for second in range(HEALTHY_S + DEADLINE_S):
+            if second == HEALTHY_S:
+                faults.append(scene.fail(samples, position_m, None, level_db))
+            yield scene.second()
+
+    history = scene.replay(sound(), belt_speed_m_s=speed_m_s * (0.8, 1.2)[seed % 2])
+    [fault] = faults
     found, alarms = main_finding(history[-1]), alarms_raised(history)
     run.note(seed, f"real bearing at {fault.position_m} m: {alarms} alarms,", found)
     return alarms == 1, _in_frame(found, fault), bool(found) and found.fault == "inner_race"
 
 
 def transplants(run, scenes):
-    jobs = [(run, seed) for seed in run.seeds(max(scenes // 15, 1), 34)]
-    columns = map(share, zip(*run.map(transplanted, jobs), strict=True))
-    headings = ["Speed 20% wrong", "Exactly one alarm", "Right frame", "Right part"]
-    table(headings, [["Real inner race on a simulated belt", *columns]])
+    rows = []
+    for level_db in TRANSPLANT_DB:
+        jobs = [(run, seed, level_db) for seed in run.seeds(max(scenes // 15, 1), 34)]
+        columns = map(share, zip(*run.map(transplanted, jobs), strict=True))
+        rows.append([f"{level_db} dB over the belt at 1 m", *columns])
+    headings = ["Exactly one alarm", "Right frame", "Right part"]
+    table(["A real inner race, speed 20% wrong", *headings], rows)
+
+
+def ablated(run, seed, nmf):
+    with patch.object(search, "resonances", search.resonances if nmf else best_group):
+        return new_fault(run, seed, WEAK_DB), two_faults(run, seed)
+
+
+def two_faults(run, seed):
+    """Whether two faulty rollers at one microphone are both named, and nothing else is."""
+    scene, labels = Scene(run, seed, count=2), ("A21", "A22")
+    scene.start_noise()
+    for second in range(HEALTHY_S + DEADLINE_S // 2):
+        if second == HEALTHY_S:
+            for label, offset_m, roller in zip(
+                labels, (0, FRAME_M), ("wing", "centre"), strict=True
+            ):
+                scene.fail(label, scene.positions_m[0] + offset_m, roller, 0)
+        verdicts = scene.judge()
+    found = [each.fault for verdict in verdicts for each in verdict.findings if not each.source]
+    return sorted(found) == sorted(map(fault_of, labels))
+
+
+def nmf_ablation(run, scenes):
+    rows = []
+    for name, nmf in (("Resonances by NMF", True), ("The best single band", False)):
+        results = run.map(ablated, [(run, seed, nmf) for seed in run.seeds(scenes // 3, 35)])
+        outcomes, parted = zip(*results, strict=True)
+        found = (
+            [o.delay_s < np.inf for o in outcomes],
+            [o.part for o in outcomes],
+            [o.frame for o in outcomes],
+        )
+        rows.append([name, *map(share, (*found, parted))])
+    table(["", f"Flagged at {WEAK_DB} dB", "Right part", "Right frame", "Two faults at once"], rows)
 
 
 SECTIONS = {
@@ -225,6 +274,7 @@ SECTIONS = {
     "speed": speed_changes,
     "real": lambda run, scenes: misconfigurations(run),
     "transplant": transplants,
+    "nmf": nmf_ablation,
 }
 
 

@@ -26,7 +26,7 @@ from idlerwatch.core.errors import UserError
 SCHEMES = ("rtsp", "rtsps", "rtp", "http", "https")
 GAP_S = 0.05
 """A jump this long in the timestamps is lost sound. Senders' clocks jitter by less."""
-FASTEST = 4
+FASTEST_PACE = 4
 """Times real time. A backlog is soon read at this pace, and a flood cannot take the processor."""
 BURST_S = 1.0
 """Reading may catch up by this much at once."""
@@ -92,7 +92,7 @@ class Stream:
             ) as container:
                 if not container.streams.audio:
                     raise UserError("the stream has no sound")
-                pace = 1 if 0 < (container.size or 0) < ENDLESS_BYTES else FASTEST
+                pace = 1 if 0 < (container.size or 0) < ENDLESS_BYTES else FASTEST_PACE
                 for sound in cut_blocks(_frames(container, stop)):
                     now_s = time.monotonic()
                     earliest_s = max(earliest_s + BLOCK_S / pace, now_s - BURST_S)

@@ -23,7 +23,7 @@ STEADY_S = 15
 """A constant speed is averaged over this long, which follows a drive's drift with its load."""
 SMOOTHING_S = 1.8
 """The deviation of the bell curve that weighs each second's neighbours in a local parabola."""
-SLOWEST, FASTEST = 0.1, 2.5
+BOUNDS = (0.1, 2.5)
 """Bounds on what a parabola may make of a start or a stop."""
 
 
@@ -123,4 +123,4 @@ class SpeedTracker:
         self._steady_s = 0
         if late:
             smooth = np.append(smooth[1:], 2 * smooth[-1] - smooth[-2])
-        self.history = smooth.clip(SLOWEST, FASTEST)
+        self.history = smooth.clip(*BOUNDS)

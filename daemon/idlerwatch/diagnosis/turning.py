@@ -189,7 +189,7 @@ def _expected_lines(geometry: Geometry, size: int) -> Array:
 
 
 def _cage_offsets(geometry: Geometry) -> list[int]:
-    """The shifts at which a cage's line, or its second harmonic, would pass for some roller's turn."""
+    """The shifts at which a cage's line, or its second harmonic, would pass for a turn."""
     rollers = geometry.roller_types()
     cages_hz = [
         r.turn_hz * design["cage"] for r in rollers for design in r.designs if "cage" in design

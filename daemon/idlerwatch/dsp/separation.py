@@ -3,8 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-import scipy.fft
-from numpy.lib.stride_tricks import sliding_window_view
+from scipy.signal import ShortTimeFFT
 
 from idlerwatch.dsp.envelope import envelope_spectrum, envsi, hilbert_envelope
 from idlerwatch.dsp.nmf import beta_hals, random_factors
@@ -14,25 +13,18 @@ OVERLAP = 4
 """Frames per sample."""
 
 
-def _hann(frame: int) -> Array:
-    return np.hanning(frame + 1)[:-1].astype(np.float32)
+def _transform(frame: int) -> ShortTimeFFT:
+    return ShortTimeFFT.from_window("hann", 1, frame, frame - frame // OVERLAP, phase_shift=None)
 
 
 def stft(signal: Array, frame: int) -> Array:
     """The complex (frame / 2 + 1, frames) transform (equation 3), with the ends padded."""
-    hop = frame // OVERLAP
-    frames = sliding_window_view(np.pad(signal, (frame - hop, frame - 1)), frame)[::hop]
-    return scipy.fft.rfft(frames * _hann(frame)).T
+    return _transform(frame).stft(signal)
 
 
 def istft(transform: Array, size: int) -> Array:
     """The first `size` samples of the signal whose `stft` is closest, by weighted overlap-add."""
-    frames = scipy.fft.irfft(transform.T)
-    count, frame = frames.shape
-    window = _hann(frame)
-    hops = (frames * window).reshape(count, OVERLAP, -1)
-    signal = sum(hops[OVERLAP - 1 - part : count - part, part] for part in range(OVERLAP))
-    return np.ravel(signal / np.sum(window.reshape(OVERLAP, -1) ** 2, axis=0))[:size]
+    return _transform(2 * (len(transform) - 1)).istft(transform, k1=size)
 
 
 def griffin_lim(magnitude: Array, start: Array, iterations: int = 8) -> Array:

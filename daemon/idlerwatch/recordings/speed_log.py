@@ -6,10 +6,8 @@ from pathlib import Path
 
 from idlerwatch.core.errors import UserError
 from idlerwatch.core.tables import Table
-from idlerwatch.diagnosis.belt import CREEPING, UNREPORTED, Belt
+from idlerwatch.diagnosis.belt import CREEPING, FASTEST, UNREPORTED, Belt
 
-FASTEST = 2.0
-"""More than this multiple of the usual speed is a wrong unit."""
 LAST_SECOND = 1e8
 """Three years. A larger number is a time of day or a date, not a place in a recording."""
 

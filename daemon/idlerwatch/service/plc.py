@@ -7,15 +7,13 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from idlerwatch.core.messages import PlcSignal
-from idlerwatch.diagnosis.belt import CREEPING, Belt
+from idlerwatch.diagnosis.belt import CREEPING, FASTEST, Belt
 from idlerwatch.service.plc_settings import PlcSettings, Signal, SparkplugSource
 from idlerwatch.service.plc_sparkplug import SparkplugNode
 from idlerwatch.service.plc_values import Value, find, implausible, parse
 
 __all__ = ["Plc", "PlcSettings"]
 
-FASTEST = 2.0
-"""More than this multiple of the usual speed is a wrong unit or a broken sensor."""
 SLOWEST_START_S = 120.0
 """A long belt may be said to run this long before it is up to a speed that counts."""
 WORST_FIRST: tuple[PlcSignal, ...] = ("implausible", "missing", "stale", "ok")

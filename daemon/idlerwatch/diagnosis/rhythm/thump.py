@@ -17,7 +17,7 @@ from idlerwatch.dsp.knocks import GROUPS
 from idlerwatch.dsp.types import Array
 
 HARMONICS, TOP_HZ = (5, 44), 330
-"""The sway of a sound roller has none of these, and a thump's ringing has smoothed away the rest."""
+"""A sound roller's sway has none of these, and a thump's ringing has smoothed away the rest."""
 RATE_RANGE = 0.013
 """A worn shell's turn lies this close to the one that is heard."""
 DRIFT = 0.25
