@@ -18,7 +18,6 @@ from idlerwatch.audio.encode import write_sound
 from idlerwatch.cli.tables import STYLES
 from idlerwatch.core.errors import UserError
 from idlerwatch.core.messages import Verdict
-from idlerwatch.dsp.separation import separate
 from idlerwatch.recordings.analysis import Analysis, Analyzer
 from idlerwatch.recordings.batch import Outcome, analyze_many, expand, outcomes_of
 from idlerwatch.recordings.times import span_words
@@ -166,6 +165,8 @@ def _write_component(analysis: Analysis, folder: Path) -> None:
             f"{analysis.file}: no rhythm to separate in channel {analysis.channel}", file=sys.stderr
         )
         return
+    from idlerwatch.dsp.separation import separate  # SciPy's signal module is slow to import
+
     sound = np.diff(analysis.excerpt / 32768)  # tilted, or the belt's rumble takes every component
     component, _ = separate(sound, RATE_HZ, found.frequency_hz, rank=6)
     folder.mkdir(parents=True, exist_ok=True)

@@ -56,5 +56,6 @@ class Thump:
             return None
         row, start = divmod(int(means.argmax()), means.shape[1])
         rate_hz = float(self._rates_hz[start + spans[-1, row, start].argmax()])
-        comb = Comb(rate_hz, *self._harmonics[[0, -1]].tolist(), THUMP_JITTER, RATE_STEP / 2)
+        first, last = self._harmonics[[0, -1]].tolist()
+        comb = Comb(rate_hz, first, last, THUMP_JITTER, RATE_STEP / 2)
         return Rhythm(comb, float(means.max()), depth_of(Lines.of(look.spectra, comb)), _ROWS[row])
