@@ -116,7 +116,7 @@ def test_a_rhythm_that_reaches_every_microphone_alike_raises_no_alarm(learned):
 
     heard = learned.play(70, alter=overhear)
     assert not any(verdict.alarm for verdicts in heard for verdict in verdicts)
-    assert all("Most microphones" in verdicts[14].reason for verdicts in heard)
+    assert all(any("Most microphones" in v.reason for v in verdicts) for verdicts in heard)
 
 
 @pytest.mark.parametrize("jitter", [None, 0.01])

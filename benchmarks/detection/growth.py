@@ -11,7 +11,7 @@ from benchmarks.detection.recordings import bearing_files
 from idlerwatch import RATE_HZ
 from idlerwatch.audio.decode import read_windows
 from idlerwatch.diagnosis.faults import fault_of
-from idlerwatch.diagnosis.geometry import PAPER_IDLER, Geometry
+from idlerwatch.diagnosis.geometry import PAPER_IDLER
 from idlerwatch.diagnosis.monitor import Monitor
 from idlerwatch.dsp.bands import FRAME_RATE_HZ, split_bands
 from idlerwatch.simulation.idler import SimulatedIdler, Site
@@ -65,26 +65,26 @@ def unit_sound(path):
     return (sound - sound.mean()) / sound.std()
 
 
-def line_depth(sound, rate_hz):
-    """A plain measure, apart from the product's: the root power of the first four lines within 4%
-    of a rate, in the amplitude envelope of the best of five groups of bands."""
+def line_depths(sound, rates_hz):
+    """A plain measure, apart from the product's: at each rate, the root power of the first four
+    lines in the amplitude envelope of the best of five groups of bands."""
     power = split_bands(sound.reshape(-1, RATE_HZ)).power
     groups = np.sqrt([power[:, low : low + 4].mean(axis=1).ravel() for low in range(0, 20, 4)])
     groups = groups / groups.mean(axis=1, keepdims=True) - 1
     spectra = np.abs(2 * scipy.fft.rfft(groups, norm="forward")) ** 2
     frequencies_hz = scipy.fft.rfftfreq(groups.shape[1], 1 / FRAME_RATE_HZ)
-    depths = []
-    for each_hz in rate_hz * np.linspace(0.94, 1.06, 61):
-        orders = frequencies_hz / each_hz
+    powers = []
+    for rate_hz in rates_hz:
+        orders = frequencies_hz / rate_hz
         near = (orders > 0.5) & (orders < 4.5)
         on_line = near & (np.abs(orders - np.rint(orders)) < 0.005 * orders)
         floor = np.median(spectra[:, near], axis=1) / np.log(2)
-        depths.append((spectra[:, on_line].sum(axis=1) - floor * on_line.sum()).max())
-    return np.sqrt(max(depths))
+        powers.append((spectra[:, on_line].sum(axis=1) - floor * on_line.sum()).max())
+    return np.sqrt(np.maximum(powers, 0))
 
 
-def faded(healthy_path, faulty_path, part, geometry, told):
-    """How many times its first depth the fault's line is when it is flagged."""
+def faded(healthy_path, faulty_path, part, geometry):
+    """The depth of the fault's line at first and when it is flagged. It gains 1.5 dB a minute."""
     healthy, faulty = unit_sound(healthy_path), unit_sound(faulty_path)
 
     def mixed(start_s, seconds, level_db):
@@ -94,16 +94,16 @@ def faded(healthy_path, faulty_path, part, geometry, told):
 
     levels_db = np.concatenate([np.full(FADE_HEALTHY_S, -np.inf), np.linspace(*FADE_DB, FADE_S)])
     windows = (mixed(second, 1, level_db) for second, level_db in enumerate(levels_db))
-    second, fault = flagged_after(
-        Monitor("", "", geometry if told else Geometry(), starter()), windows
-    )
+    second, fault = flagged_after(Monitor("", "", geometry, starter()), windows)
     if second is None:
-        return "never", "", ""
-    piece_s, rate_hz = min(PIECE_S, len(healthy) // RATE_HZ), geometry.fault_rates_hz()[part]
-    first, then = (
-        line_depth(mixed(0, piece_s, db), rate_hz) for db in (-np.inf, levels_db[second])
+        return "", "never", "", ""
+    piece_s = min(PIECE_S, len(healthy) // RATE_HZ)
+    rates_hz = geometry.fault_rates_hz()[part] * np.linspace(0.94, 1.06, 61)
+    rate_hz = rates_hz[line_depths(faulty[: PIECE_S * RATE_HZ], rates_hz).argmax()]
+    [first], [then] = (
+        line_depths(mixed(0, piece_s, db), [rate_hz]) for db in (-np.inf, levels_db[second])
     )
-    return f"{then / first:.2f}", f"{levels_db[second]:.0f} dB", fault
+    return f"{first:.3f}", f"{then:.3f}", f"{then / first:.1f}", fault
 
 
 def fades(run):
@@ -116,9 +116,15 @@ def fades(run):
         and healthy.stem.split("-")[-1] == faulty.stem.split("-")[-1]
         and (label == "inner_race" or (label, rig) == ("outer_race", "pillow-block"))
     ]
-    results = run.map(faded, [(*pair, True) for pair in pairs])
+    results = run.map(faded, pairs)
     table(
-        ["Faded into its rig's healthy sound (real)", "Line when flagged", "Level", "Named"],
+        [
+            "Faded into its rig's healthy sound (real)",
+            "Healthy line",
+            "When flagged",
+            "Times",
+            "Named",
+        ],
         [
             [f"{p[1].parent.name}/{p[1].stem}", *each]
             for p, each in zip(pairs, results, strict=True)

@@ -54,7 +54,7 @@ class SavedRhythms(Strict):
 
     @classmethod
     def of(cls, normal: Normal) -> "SavedRhythms":
-        spectra = normal.spectra
+        spectra = normal.full
         steps = STEPS_PER_NEPER * np.log(spectra.ratio + 1e-3) + ZERO_STEP
         packed = zlib.compress(np.rint(steps).clip(0, 255).astype(np.uint8).tobytes(), 1)
         return cls(

@@ -75,7 +75,7 @@ class Lines:
     def of(cls, spectra: Spectra, comb: Comb) -> "Lines":
         starts, counts = comb.spans(spectra.seconds)
         inside = spectra.ratio.take(_ranges(starts, counts), axis=1, mode="clip")
-        sums = np.add.reduceat(inside, np.cumsum(counts) - counts, axis=1)
+        sums = np.add.reduceat(inside, np.cumsum(counts) - counts, axis=1, dtype=np.float32)
         floor = spectra.floor_at(np.minimum(starts, spectra.ratio.shape[1] - 1))
         return cls(sums / counts - 1, floor, counts, independent_bins(counts) * spectra.looks)
 

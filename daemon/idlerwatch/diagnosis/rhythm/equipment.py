@@ -44,10 +44,10 @@ NOISE_PEAK, CLICK_SIDEBAND, CLOCK_SIDEBAND = 14.0, 0.02, 0.2
 this share of their power, or the greater share at a known rate. A roller's knocks vary."""
 
 
-def is_clock_rate(rate_hz: float) -> bool:
+def is_clock_rate(rate_hz: float, error: float = 0) -> bool:
     return bool(
-        np.abs(rate_hz / MAINS_HZ - 1).min() < MAINS_ERROR
-        or np.abs(rate_hz / BUFFERS_HZ - 1).min() < CRYSTAL_ERROR
+        np.abs(rate_hz / MAINS_HZ - 1).min() < MAINS_ERROR + error
+        or np.abs(rate_hz / BUFFERS_HZ - 1).min() < CRYSTAL_ERROR + error
     )
 
 

@@ -40,7 +40,7 @@ class Learner:
         """Take a look that the user vouches for."""
         spectra, power = look.spectra, look.power
         if old := self.normal:
-            spectra = old.spectra.blend(spectra, 1 / (old.spectra.looks + 1))
+            spectra = old.full.blend(spectra, 1 / (old.spectra.looks + 1))
             power = np.minimum(old.power, power)
         self.normal = Normal(spectra, power, look.speed_ratio, taught=True)
 

@@ -10,8 +10,14 @@ from idlerwatch.diagnosis.rhythm import equipment
 from idlerwatch.diagnosis.rhythm.averages import Averages
 from idlerwatch.diagnosis.rhythm.learner import Learner
 from idlerwatch.diagnosis.rhythm.naming import UNIDENTIFIED, Name, explains, name_rhythm
-from idlerwatch.diagnosis.rhythm.normal import Normal
-from idlerwatch.diagnosis.rhythm.search import SLOWEST_HZ, Rhythm, depth_of, search_for, without
+from idlerwatch.diagnosis.rhythm.search import (
+    RATE_STEP,
+    SLOWEST_HZ,
+    Rhythm,
+    depth_of,
+    search_for,
+    without,
+)
 from idlerwatch.diagnosis.rhythm.segment import Look
 from idlerwatch.diagnosis.rhythm.thump import Thump
 from idlerwatch.diagnosis.rhythm.track import CERTAIN, LARGE_PART_DEPTH, Track
@@ -52,7 +58,6 @@ ONSET = 1.5
 class NamedRhythm:
     rhythm: Rhythm
     name: Name
-    spectra: Spectra
 
 
 class Listener:
@@ -72,11 +77,16 @@ class Listener:
         self._rollers, self._given_hz = geometry.roller_types(), geometry.frequency_hz
         self._thumps = [Thump(roller) for roller in self._rollers if alone]
         self._averages: Averages | None = None
-        self._deepest: tuple[Normal | None, float] = None, 0
         self._looks = 0
+        self._speed_ratio = 0.0
+        """At the last look."""
 
     def hear(self, look: Look, *, may_learn: bool) -> None:
         self._looks += 1
+        if self._speed_ratio and self._looks <= FIRST_HEARING_LOOKS:
+            for track in self.tracks:
+                track.keep_in_time(self._speed_ratio / look.speed_ratio)
+        self._speed_ratio = look.speed_ratio
         averages = self._average(look) if look.whole else None
         if not look.whole or self._looks % 2 == 0 or not self._is_settled(may_learn):
             self._search(look, averages)
@@ -87,7 +97,7 @@ class Listener:
         self.recent, self.power = recent, averages.power if averages else look.power
         self.hears_a_machine = self._holds_lines(look.spectra)
         if look.whole and look.speed_measured and not (self.learner.learned or self._counted()):
-            self._note_thump(look, recent)
+            self._note_thump(look)
 
         for track in self.tracks:
             faint = track.rhythm.significance < PLAIN
@@ -126,12 +136,12 @@ class Listener:
         elif turn == 0 or normal.rough:
             self.strongest = self._follow_up(look, recent, recent)
 
-    def _note_thump(self, look: Look, spectra: Spectra) -> None:
+    def _note_thump(self, look: Look) -> None:
         for thump in self._thumps:
             rhythm = thump.hear(look)
             if rhythm and (not self.strongest or self.strongest.name == UNIDENTIFIED):
                 name = Name("eccentric", thump.roller.name, rhythm.rate_hz)
-                self.strongest = NamedRhythm(rhythm, name, spectra)
+                self.strongest = NamedRhythm(rhythm, name)
 
     def _is_settled(self, unsuspected: bool) -> bool:
         """Whether the search can skip a look. A new loud knock shows in the baseline at once."""
@@ -182,11 +192,11 @@ class Listener:
             name = name_rhythm(
                 rhythm, spectra, self._rollers, self._given_hz, speed_measured=look.speed_measured
             )
-            found = NamedRhythm(rhythm, name, spectra)
+            found = NamedRhythm(rhythm, name)
             skirts = any(abs(rhythm.rate_hz / each - 1) < SAME_RHYTHM for each in rates_hz)
             chance = name == UNIDENTIFIED and rhythm.significance < SIGNIFICANT_UNNAMED
             if not (skirts or chance or self._is_equipment(found, look)):
-                tracked = self._track(found, look)
+                tracked = self._track(found, spectra, look)
                 # A faint rhythm at a part's rate says more than a passing noise's.
                 if not strongest or (strongest.name == UNIDENTIFIED and not self._counted()):
                     strongest = found if name != UNIDENTIFIED else strongest or found
@@ -196,13 +206,13 @@ class Listener:
             searched = without(searched, rhythm.comb, name.turn_hz)
         return strongest
 
-    def _track(self, found: NamedRhythm, look: Look) -> bool:
+    def _track(self, found: NamedRhythm, spectra: Spectra, look: Look) -> bool:
         """Whether the rhythm has a track, which it gets if it is large or has grown."""
         for track in self.tracks:
             if self._is_same(track, found.rhythm):
                 track.found_again(found.rhythm, found.name)
                 return True
-        new = Track.of(found.rhythm, found.spectra, look.power, found.name)
+        new = Track.of(found.rhythm, spectra, look.power, found.name)
         if new.strength < new.abnormal_from(
             self.learner.usable(look), look.power, look.speed_ratio
         ):
@@ -221,12 +231,13 @@ class Listener:
         return True
 
     def _deepest_normal(self) -> float:
-        normal = self.learner.normal
-        if normal and normal is not self._deepest[0]:
-            search = search_for(self._rollers, self._given_hz, normal.spectra)
-            rhythm = search.strongest(normal.spectra, normal.spectra)
-            self._deepest = normal, rhythm.depth if rhythm else 0
-        return self._deepest[1]
+        if not (normal := self.learner.normal):
+            return 0
+        if normal.deepest is None:
+            spectra = normal.full
+            rhythm = search_for(self._rollers, self._given_hz, spectra).strongest(spectra, spectra)
+            normal.deepest = rhythm.depth if rhythm else 0
+        return normal.deepest
 
     def _is_debris(self, weaker: Track, stronger: Track) -> bool:
         """A loud knock leaves lines all over the spectrum, which must not pass for a second fault.
@@ -281,10 +292,11 @@ class Listener:
 
     @staticmethod
     def _may_be_clicks(track: Track, look: Look) -> bool:
-        """Knocks as sharp as clicks must wait until their exactness can be measured."""
+        """Clicks, and knocks at an equipment's rate, wait until their exactness can be measured."""
         amplitudes = track.rhythm.weights @ Lines.of(look.spectra, track.rhythm.comb).amplitudes()
         sharp = len(amplitudes) > 7 and amplitudes[7] > equipment.FLAT_EIGHTH * amplitudes[2]
-        return look.heard_s < equipment.LEAST_S and bool(sharp)
+        clocked = equipment.is_clock_rate(track.rhythm.rate_hz * look.speed_ratio, 2 * RATE_STEP)
+        return look.heard_s < equipment.LEAST_S and bool(sharp or clocked)
 
     @staticmethod
     def _is_same(track: Track, rhythm: Rhythm) -> bool:

@@ -1,6 +1,6 @@
 """One microphone's normal rhythms: the lines that its sound rollers have always made."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -25,18 +25,32 @@ ALLOWANCE = 1.4
 """A line's power may be this many times its normal one before the search sees it."""
 FLOOR_HZ = 30
 """Where floors are compared, which is about where an idler's lines lie."""
+CLEAR_LINE = 2.0
+"""The excess from which a line is worth looking for in a single look."""
 MEASURABLE = 6.0
 """Deviations that a group's normal lines must have in one look, to be looked for again."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Normal:
     spectra: Spectra
     power: Array
     """(groups,) the sound's power when they were heard, at the configured speed."""
     speed_ratio: float
+    deepest: float | None = field(default=None, init=False)
+    """The depth of its deepest rhythm, once that has been needed."""
     taught: bool = False
     """The user vouches for it, however large its lines are."""
+
+    def __post_init__(self) -> None:
+        """Every microphone keeps one for good, so it is kept in half the memory."""
+        ratio = np.minimum(self.spectra.ratio, np.finfo(np.float16).max).astype(np.float16)
+        self.spectra = self.spectra.with_ratio(ratio)
+
+    @property
+    def full(self) -> Spectra:
+        """The spectra, in a type to calculate with."""
+        return self.spectra.with_ratio(self.spectra.ratio.astype(np.float32))
 
     @property
     def rough(self) -> bool:
@@ -54,7 +68,7 @@ class Normal:
             return Normal(recent, power, speed_ratio)
         if change_db > SAME_LEVEL_DB or self.finished:
             return self
-        old = self.spectra
+        old = self.full
         error = np.sqrt((2 * np.maximum(old.ratio, 1) - 1) * (1 / old.looks + 1 / recent.looks))
         held = recent.with_ratio(np.minimum(recent.ratio, old.ratio + MOST_CREEP * error))
         return replace(self, spectra=old.blend(held, recent.looks / (old.looks + recent.looks)))
@@ -69,36 +83,43 @@ class Normal:
 
     def without(self, spectra: Spectra, power: Array) -> Spectra:
         """These spectra with the normal lines brought down to the floor."""
+        groups, bins, lines = self._lines
         scale = self.scale(power) * self._floor(self.spectra) / self._floor(spectra)
-        lines = self._lines * scale[:, None].astype(np.float32)
-        excess = spectra.ratio - 1
+        lines = lines * scale.astype(np.float32)[groups]
+        ratio = spectra.ratio.copy()
+        excess = ratio[groups, bins] - 1
         excess -= np.minimum(ALLOWANCE * lines, np.maximum(excess, 0))
-        excess /= np.sqrt(2 * lines + 1)  # where a line is, the power scatters this much more
-        return spectra.with_ratio(excess + 1)
+        # Where a line is, the power scatters more.
+        ratio[groups, bins] = 1 + excess / np.sqrt(2 * lines + 1)
+        return spectra.with_ratio(ratio)
 
     def kept(self, spectra: Spectra) -> Array:
         """(groups,) the normal lines' squared depth now over then. NaN where there are too few."""
-        mask, count, then = self._mask
-        now = (np.vecdot(spectra.ratio, mask) - count) * self._floor(spectra)
-        measurable = then > MEASURABLE * np.sqrt(count + 1)
-        return now / np.where(measurable, then * self._floor(self.spectra), np.nan)
+        groups, bins, lines = self._lines
+        clear = lines > CLEAR_LINE + LINE_DEVIATIONS / np.sqrt(self.spectra.looks)
+        groups, bins, rows = groups[clear], bins[clear], len(spectra.ratio)
+        now, then = (
+            np.bincount(groups, each.ratio[groups, bins] - 1, rows)
+            for each in (spectra, self.spectra)
+        )
+        measurable = then > MEASURABLE * np.sqrt(np.bincount(groups, minlength=rows) + 1)
+        return (
+            now
+            * self._floor(spectra)
+            / np.where(measurable, then * self._floor(self.spectra), np.nan)
+        )
 
     @cached_property
-    def _lines(self) -> Array:
-        """(groups, bins) each line's excess, spread over wherever it may wander."""
-        excess = self.spectra.ratio - 1
+    def _lines(self) -> tuple[Array, Array, Array]:
+        """The group, bin and excess of each line, spread over wherever it may wander."""
+        excess = self.spectra.ratio.astype(np.float32) - 1
         excess *= excess > LINE_DEVIATIONS / np.sqrt(self.spectra.looks) + 2 / self.spectra.looks
         bins, lines = np.arange(excess.shape[1]), np.zeros_like(excess)
         for stretch in np.linspace(-WANDER, WANDER, 9):
             moved = np.rint(bins * (1 + stretch) + stretch / WANDER).astype(int)
             np.maximum(lines, excess.take(moved, axis=1, mode="clip"), out=lines)
-        return lines
-
-    @cached_property
-    def _mask(self) -> tuple[Array, Array, Array]:
-        """Where the clear lines lie, how many bins that is, and their summed excess."""
-        mask = self._lines > 2 + LINE_DEVIATIONS / np.sqrt(self.spectra.looks)
-        return mask, mask.sum(axis=1), np.vecdot(self.spectra.ratio - 1, mask)
+        groups, bins = np.nonzero(lines)
+        return groups.astype(np.int16), bins.astype(np.int16), lines[groups, bins]
 
     @staticmethod
     def _floor(spectra: Spectra) -> Array:

@@ -45,13 +45,16 @@ MASKING = 1.5
 
 MOST_GAIN, MOST_LOSS = 1.0, 3.0
 """Of evidence in one look, in deviations. No passing noise can then count for much."""
-NEEDED_LARGE, NEEDED_LARGE_UNNAMED, NEEDED_FAINT, NEEDED_FAINT_UNNAMED = 3, 6, 11, 48
+NEEDED_LARGE, NEEDED_LARGE_UNNAMED = 3, 6
+NEEDED_CERTAIN, NEEDED_FAINT, NEEDED_FAINT_UNNAMED = 7, 11, 48
 """Evidence before a rhythm counts: at least five seconds for each. Faint damage takes weeks to
 matter, and the world is full of faint rhythms that fit no part."""
 KEPT_LARGE, KEPT_FAINT = 4.0, 12.0
 """The most evidence that a rhythm holds once it counts, which sets how soon it is dropped."""
 UNNAMED_ALARM_LOOKS = 12
 """A new knock that fits no part may be a passing machine's. After a minute it is not."""
+CORRECTION = 0.12
+"""No hunting drive changes its speed by this between two looks."""
 NAME_MEMORY = 0.75
 """The share of a name's votes that is kept from one look to the next."""
 KNOCK_LINES, UNCOMPRESS = 4, 8.0
@@ -186,7 +189,10 @@ class Track:
         if self.large or (self.new and named and self.depth >= NEW_PART_DEPTH):
             needed = NEEDED_LARGE if named else NEEDED_LARGE_UNNAMED
         else:
-            needed = NEEDED_FAINT if named else NEEDED_FAINT_UNNAMED
+            certain = self.rhythm.significance >= CERTAIN
+            needed = (
+                (NEEDED_CERTAIN if certain else NEEDED_FAINT) if named else NEEDED_FAINT_UNNAMED
+            )
         self.counted = self.counted or self.evidence >= needed
         if self.counted:
             self.evidence = min(self.evidence, KEPT_LARGE if self.large else KEPT_FAINT)
@@ -194,6 +200,13 @@ class Track:
     @property
     def gone(self) -> bool:
         return self.evidence <= (0 if self.counted else -MOST_LOSS)
+
+    def keep_in_time(self, factor: float) -> None:
+        """The speed in use has been divided by `factor`. If that is a correction, as a large step
+        in the first seconds is, the knocks are the same and their name is not."""
+        if abs(factor - 1) > CORRECTION:
+            comb = replace(self.rhythm.comb, rate_hz=self.rhythm.rate_hz * factor)
+            self.rhythm, self.names = replace(self.rhythm, comb=comb), {}
 
     def take_over(self, other: "Track") -> None:
         """Continue from a track that was only a harmonic or a sideband of this rhythm."""
