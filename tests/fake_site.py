@@ -65,7 +65,8 @@ class FakeSite:
     name = "north-pit"
 
     def __init__(self, data_dir, is_hub=False, **settings):
-        self.latest, self.replaced, self.progressing, self.frozen = {}, [], True, set()
+        self.latest, self.replaced, self.frozen = {}, [], set()
+        self.progressing, self.overloaded = True, False
         self.is_hub, self.troubles, self.dashboard = is_hub, [], None
         self.history = History(HistorySettings(**settings), data_dir, self)
 
@@ -124,8 +125,11 @@ class FakeSite:
     def dashboard_of(self, conveyor, idler):
         return self.dashboard
 
+    def is_stalled(self):
+        return not self.progressing
+
     def healthy(self):
-        return self.progressing
+        return self.progressing and not self.overloaded
 
 
 @contextlib.contextmanager

@@ -113,8 +113,10 @@ def test_what_stops_it_starting_is_named(site, tmp_path):
 def test_health_and_metrics(site, server):
     assert ask(server, "/healthz").status == 200
     assert ask(server, "/metrics").body == b"idlerwatch_up 1\n"
-    site.progressing = False
+    site.overloaded = True
     assert ask(server, "/healthz").status == 503
+    assert ask(server, "/export/work-list.csv").status == 200
+    site.progressing = False
     assert ask(server, "/export/work-list.csv").status == 503
     assert ask(server, "/api/replaced", post=IDLER).status == 503
 

@@ -154,8 +154,11 @@ class HubSite:
     def problems(self) -> list[str]:
         return [*self.own_problems, *self._problems]
 
+    def is_stalled(self) -> bool:
+        return time.monotonic() - self._refreshed_s >= STALLED_S
+
     def healthy(self) -> bool:
-        return time.monotonic() - self._refreshed_s < STALLED_S
+        return not self.is_stalled()
 
     def evidence(self, conveyor: str, idler: str) -> Evidence | None:
         return None

@@ -156,7 +156,7 @@ class RunningSite:
 
     def problems(self) -> list[str]:
         problems = []
-        if self._is_stalled():
+        if self.is_stalled():
             problems.append("The daemon has stalled, and the conditions shown are old.")
         if unwatched := self._unwatched:
             problems.append(f"The diagnosis of {', '.join(sorted(unwatched))} is not running.")
@@ -173,9 +173,9 @@ class RunningSite:
 
     def healthy(self) -> bool:
         """Whether every conveyor is being judged, and its verdicts are going out."""
-        return not (self._is_stalled() or self._unwatched or self.overloaded)
+        return not (self.is_stalled() or self._unwatched or self.overloaded)
 
-    def _is_stalled(self) -> bool:
+    def is_stalled(self) -> bool:
         return time.monotonic() - self._stepped_s > STALLED_S
 
     def _take(self, report: Report) -> None:

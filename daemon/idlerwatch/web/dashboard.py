@@ -167,13 +167,13 @@ class Dashboard:
             raise HTTPException(403, "Clips are turned off by [history] clips.")
 
     def require_progress(self) -> None:
-        if not self.site.healthy():
+        if self.site.is_stalled():
             raise HTTPException(503, HUNG)
 
     def _status(self, verdicts: list[Verdict]) -> dict[str, Any]:
         return {
             "site": self.site.name,
-            "healthy": self.site.healthy(),
+            "healthy": not self.site.is_stalled(),
             "is_hub": self.site.is_hub,
             "clips": self.history.keeps_clips,
             "problems": list(dict.fromkeys([*self.site.problems(), *self.history.troubles()])),

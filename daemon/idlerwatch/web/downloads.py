@@ -80,7 +80,7 @@ class Downloads:
                 records = self._history.faults(period.start_s, min(period.end_s, now.timestamp()))
         except UserError as error:
             warnings = [f"{error} This list has only the faults that stand now."]
-        if not site.healthy():
+        if site.is_stalled():
             warnings.append(HUNG)
         verdicts = self._dashboard.verdicts()
         return planners_list(

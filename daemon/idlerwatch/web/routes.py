@@ -14,7 +14,7 @@ from starlette.routing import Route
 from idlerwatch.core.errors import UserError
 from idlerwatch.core.settings import first_problem
 from idlerwatch.storage.history import History
-from idlerwatch.web.dashboard import HUNG, Dashboard
+from idlerwatch.web.dashboard import Dashboard
 from idlerwatch.web.downloads import Downloads
 from idlerwatch.web.files import file_routes
 from idlerwatch.web.site import LiveSite
@@ -27,7 +27,9 @@ Handler = Callable[[Any], Any]
 
 def application(site: LiveSite, history: History, metrics: Callable[[], bytes]) -> Starlette:
     def healthz(_: Request) -> Response:
-        return PlainTextResponse("ok\n") if site.healthy() else PlainTextResponse(HUNG, 503)
+        if site.healthy():
+            return PlainTextResponse("ok\n")
+        return PlainTextResponse("Not every idler is being judged.\n", 503)
 
     def prometheus(_: Request) -> Response:
         return Response(metrics(), media_type="text/plain; version=0.0.4; charset=utf-8")

@@ -25,5 +25,8 @@ class LiveSite(EvidenceSource, Protocol):
     def dashboard_of(self, conveyor: str, idler: str) -> str | None:
         """On a hub, the address of the PC that has this idler's sound, if it has told one."""
 
+    def is_stalled(self) -> bool:
+        """Whether the loop that renews the verdicts has stopped, so that they are old."""
+
     def healthy(self) -> bool:
-        """Whether the loop that renews the verdicts is making progress."""
+        """Whether every idler is being judged. One that is not says so in its verdict."""
