@@ -1,11 +1,15 @@
 """Rhythms: found at any rate, named when they fit, and judged by size and growth."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from idlerwatch import RATE_HZ
 from idlerwatch.diagnosis.belt import Belt
 from idlerwatch.diagnosis.geometry import PAPER_IDLER, Geometry
+from idlerwatch.diagnosis.rhythm.naming import Name
+from idlerwatch.diagnosis.rhythm.track import Track
 from scenes import WARM_UP_S, conditions, hear, hiss, idler, monitor, seconds
 
 PARTS = {
@@ -153,3 +157,17 @@ def test_a_given_rate_is_heard_in_two_seconds_and_from_then_on():
     sound = idler("A21", -10)
     verdicts = hear(monitor(Geometry(frequency_hz=4.933 * sound.turn_hz)), seconds(sound, 20))
     assert {v.fault for v in verdicts[1:]} == {"periodic"}
+
+
+def track(rate_hz, significance, name):
+    rhythm = SimpleNamespace(rate_hz=rate_hz, significance=significance)
+    return Track(rhythm, weights=np.ones(1), power=1, name=name)
+
+
+@pytest.mark.parametrize(
+    ("rate_hz", "significance", "is_sideband"),
+    [(10.75, 50, True), (36.7, 50, True), (69.0, 50, True), (38.5, 50, False), (36.7, 90, False)],
+)
+def test_the_swell_of_an_inner_races_knocks_is_no_second_fault(rate_hz, significance, is_sideband):
+    inner = track(58.25, 70, Name("inner_race", turn_hz=10.75))
+    assert track(rate_hz, significance, Name("outer_race")).is_sideband_of(inner) == is_sideband

@@ -219,13 +219,14 @@ class Listener:
             return False
         if found.name == UNIDENTIFIED and not new.large and new.depth < self._deepest_normal():
             return False  # a machine's lesser rhythms come and go
+        if any(new.is_sideband_of(old) for old in self.tracks):
+            return False
         if any(old.depth >= new.depth and self._is_debris(new, old) for old in self.tracks):
             return False
-        for old in [
-            old for old in self.tracks if old.depth < new.depth and self._is_debris(old, new)
-        ]:
-            new.take_over(old)
-            self.tracks.remove(old)
+        for old in list(self.tracks):
+            if old.is_sideband_of(new) or (old.depth < new.depth and self._is_debris(old, new)):
+                new.take_over(old)
+                self.tracks.remove(old)
         if len(self.tracks) < MOST_RHYTHMS:
             self.tracks.append(new)
         return True

@@ -6,7 +6,7 @@ import numpy as np
 
 from idlerwatch.diagnosis.detector import Weight
 from idlerwatch.diagnosis.faults import KNOCKING_PARTS
-from idlerwatch.diagnosis.rhythm.naming import UNIDENTIFIED, Name
+from idlerwatch.diagnosis.rhythm.naming import RELATED, UNIDENTIFIED, Name
 from idlerwatch.diagnosis.rhythm.normal import WANDER, Normal
 from idlerwatch.diagnosis.rhythm.search import ROW_CORRELATION, Rhythm, depth_of
 from idlerwatch.diagnosis.rhythm.segment import SEGMENT_S
@@ -207,6 +207,16 @@ class Track:
         if abs(factor - 1) > CORRECTION:
             comb = replace(self.rhythm.comb, rate_hz=self.rhythm.rate_hz * factor)
             self.rhythm, self.names = replace(self.rhythm, comb=comb), {}
+
+    def is_sideband_of(self, other: "Track") -> bool:
+        """An inner race's knocks swell once a turn. That gives lines at the turn rate and beside
+        the knocks' own, which may be deeper than those, but are less significant."""
+        turn_hz = other.name.turn_hz
+        if other.name.fault != "inner_race" or not turn_hz:
+            return False
+        rates_hz = [turn_hz, *(other.rhythm.rate_hz + turn_hz * turns for turns in (-2, -1, 1, 2))]
+        related = any(abs(rate_hz / self.rhythm.rate_hz - 1) < RELATED for rate_hz in rates_hz)
+        return related and self.rhythm.significance < other.rhythm.significance
 
     def take_over(self, other: "Track") -> None:
         """Continue from a track that was only a harmonic or a sideband of this rhythm."""
