@@ -16,6 +16,7 @@ from idlerwatch.diagnosis.rhythm.listener import Listener
 from idlerwatch.diagnosis.rhythm.segment import SEGMENT_S, Look, Segment
 from idlerwatch.diagnosis.rhythm.shown import opinion_of
 from idlerwatch.diagnosis.rhythm.track import CERTAIN, Track
+from idlerwatch.diagnosis.sources import CROWD, EARSHOT
 from idlerwatch.diagnosis.speed import SpeedTracker
 
 EARLY_LOOKS_S = (2, 3, 5, 8)
@@ -28,6 +29,8 @@ LEAST_HEARD = 0.6
 """Of a segment. With more gaps, its lines are too weak to go by."""
 STALE_S = 12
 """A look says nothing about the idler after this long."""
+ALIKE_STRENGTH = 0.1
+"""Of a squared depth, which is 5 dB of sound. A roller is 9 dB fainter at the third microphone."""
 
 
 class RhythmDetector:
@@ -103,12 +106,25 @@ class RhythmDetector:
                 listener.learner.teach(look)
             return
         listener.hear(look, may_learn=may_learn)
+        for track in listener.tracks:
+            if not track.counted and self._is_all_around(row, track):
+                track.evidence = min(track.evidence, 1)
         self.opinions[row] = opinion_of(listener, self._geometries[row], speed)
         enough = span_s >= ENOUGH_S and not any(track.masked for track in listener.tracks)
         suspicions = [
             self._suspicion(track, look) for track in listener.tracks if track.evidence > 0
         ]
         self._results[row] = DetectorResult(enough, tuple(suspicions))
+
+    def _is_all_around(self, row: int, track: Track) -> bool:
+        """Whether a rhythm is new at nearly every microphone near, as a passing machine's
+        is. Most of those have no track of it, so their spectra are measured."""
+        around = self.listeners[max(row - EARSHOT, 0) : row + EARSHOT + 1]
+        if len(around) < CROWD:
+            return False
+        least = ALIKE_STRENGTH * self.listeners[row].new_strength(track)
+        alike = sum(0 < least < each.new_strength(track) for each in around)
+        return alike >= max(CROWD, len(around) - len(around) // 4)
 
     def _suspicion(self, track: Track, look: Look) -> Suspicion:
         name, rate_hz = track.name, track.rhythm.rate_hz

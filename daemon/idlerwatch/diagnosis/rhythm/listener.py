@@ -114,6 +114,17 @@ class Listener:
         if averages and may_learn and not self.tracks:
             self.learner.learn(averages, look.speed_ratio)
 
+    def new_strength(self, track: Track) -> float:
+        """Of any microphone's track, in what is heard here beyond the normal lines, and against
+        this microphone's normal level."""
+        normal, averages = self.learner.normal, self._averages
+        if not (normal and averages):
+            return 0
+        new = normal.without(averages.recent, averages.power)
+        heard = track.measure(Lines.of(new, track.rhythm.comb))
+        louder = float(track.rhythm.weights @ (averages.power / normal.power))
+        return max(heard.value - heard.error, 0) * (louder / track.rhythm.weights.sum()) ** 2
+
     def _average(self, look: Look) -> Averages:
         if self._averages:
             self._averages.add(look.spectra, look.power, look.share)

@@ -30,6 +30,9 @@ CERTAIN = 20.0
 """Deviations that a large rhythm needs to raise an alarm by itself."""
 GROWTH = 1.6
 """A line counts once it is this many times its normal depth. Healthy ones vary by a tenth."""
+OTHER_SPEED, GROWTH_AT_OTHER_SPEED = 1.12, 3.5
+"""This far from the speed of the normal, a line that it holds needs more. The speed may have been
+misheard then, which smears the normal lines to a third of their depth."""
 NORMAL_ERRORS = 3.0
 """And this many deviations above what the normal spectrum could have hidden."""
 STILL = 0.6
@@ -155,7 +158,8 @@ class Track:
         ]
         then = max((self.measure(Lines.of(normal.spectra, c), c) for c in combs), key=_value)
         faster = max(speed_ratio / normal.speed_ratio, normal.speed_ratio / speed_ratio)
-        grown = GROWTH**2 * max(then.value - then.error, 0) + NORMAL_ERRORS * then.error
+        growth = GROWTH if faster < OTHER_SPEED else GROWTH_AT_OTHER_SPEED
+        grown = growth**2 * max(then.value - then.error, 0) + NORMAL_ERRORS * then.error
         grown *= faster * float(self.rhythm.weights @ normal.scale(power))
         self.new = self.strength > NEW_TIMES * grown
         return grown if normal.taught else min(grown * (NEW_TIMES if normal.rough else 1), large)
