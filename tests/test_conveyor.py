@@ -119,6 +119,16 @@ def test_a_rhythm_that_reaches_every_microphone_alike_raises_no_alarm(learned):
     assert all(any("Most microphones" in v.reason for v in verdicts) for verdicts in heard)
 
 
+def test_a_faint_rhythm_that_reaches_every_microphone_unequally_is_no_fault(learned):
+    machine, gains = idler("A22", -20, seed=9), np.float32([1.4, 0.8, 1, 0.8])
+
+    def overhear(windows):
+        machine.window()
+        return windows + np.outer(gains, machine.defect_sound).astype(np.float32)
+
+    assert all(conditions(each) == {"ok"} for each in learned.play(120, alter=overhear))
+
+
 @pytest.mark.parametrize("jitter", [None, 0.01])
 def test_a_jam_alarms_once_and_outlasts_a_slower_belt(learned, jitter):
     learned.belt.fail("D1", 24, "wing", 0)
