@@ -5,6 +5,7 @@ import numpy as np
 from idlerwatch.diagnosis.rhythm.averages import Averages
 from idlerwatch.diagnosis.rhythm.normal import FIRST_LOOKS, ROUGH_LOOKS, Normal
 from idlerwatch.diagnosis.rhythm.segment import Look
+from idlerwatch.diagnosis.rhythm.track import OTHER_SPEED
 from idlerwatch.dsp.knocks import GROUPS
 from idlerwatch.dsp.types import Array
 
@@ -16,6 +17,8 @@ DISPLACED_LOOKS = 120
 """After ten minutes of that, the normal rhythms are learned again."""
 SAME_SPEED = 0.05
 """While the speed stays this close to one at which they were heard, noise may excuse the lines."""
+IN_PLACE = 0.5
+"""With this share of the normal lines heard, the speed in use is the true one."""
 
 
 class Learner:
@@ -61,6 +64,8 @@ class Learner:
 
     def learn(self, averages: Averages, speed_ratio: float) -> None:
         """Nothing is suspected in the recent average."""
+        if self._doubts(speed_ratio):
+            return
         if self.normal and not self.normal.taught and self._displaced_looks > DISPLACED_LOOKS:
             self.normal, self._displaced_looks = None, 0
         if not self.normal or self.normal.rough:
@@ -70,3 +75,10 @@ class Learner:
         elif self._waited_looks >= LEARN_EVERY and not self._displaced_looks:
             self.normal = self.normal.learn(averages.recent, averages.power, speed_ratio)
             self._waited_looks = 0
+
+    def _doubts(self, speed_ratio: float) -> bool:
+        """A passing machine can mislead the heard speed, and lines learned then are misplaced."""
+        if not self.normal or self._waited_looks > DISPLACED_LOOKS:
+            return False
+        other_speed = abs(np.log(speed_ratio / self.normal.speed_ratio)) > np.log(OTHER_SPEED)
+        return bool(other_speed and not (self.kept > IN_PLACE).any())

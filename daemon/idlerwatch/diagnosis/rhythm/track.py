@@ -24,8 +24,8 @@ GIVEN_RATE_DEPTH = 0.02
 ALARM_PART_DEPTH, ALARM_THUMP_DEPTH = 0.38, 0.8
 """Depths that raise an alarm alone. Sound rollers thump a little once per turn."""
 NEW_PART_DEPTH, NEW_TIMES = 0.1, 3.0
-"""A part's knock alarms from this depth if it has this many times the power that made it count
-as grown. Nothing healthy changes so much."""
+"""A part's knock counts as soon as a large one from this depth, if it has this many times the
+power that made it count as grown."""
 CERTAIN = 20.0
 """Deviations that a large rhythm needs to raise an alarm by itself."""
 GROWTH = 1.6
@@ -122,7 +122,7 @@ class Track:
         fault = self.name.fault
         depth = ALARM_THUMP_DEPTH if fault == "eccentric" else LARGE_DEPTH
         if fault in KNOCKING_PARTS:
-            depth = NEW_PART_DEPTH if self.new else ALARM_PART_DEPTH
+            depth = ALARM_PART_DEPTH
         lasted = fault != "unidentified" or self.looks >= UNNAMED_ALARM_LOOKS
         certain = self.rhythm.significance >= CERTAIN
         return Weight.OVERWHELMING if self.depth >= depth and certain and lasted else Weight.PLAIN
