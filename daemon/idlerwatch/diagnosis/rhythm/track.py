@@ -83,6 +83,8 @@ class Track:
     strength: float = 0
     """Against that background."""
     depth: float = 0
+    deepest_heard: float = 0
+    """Without the allowance for a louder background, which a healthy line does not need."""
     sound_power: float = 0
     """Of the knocks themselves, scaled to the configured speed."""
     evidence: float = 0
@@ -125,7 +127,8 @@ class Track:
             depth = ALARM_PART_DEPTH
         lasted = fault != "unidentified" or self.looks >= UNNAMED_ALARM_LOOKS
         certain = self.rhythm.significance >= CERTAIN
-        return Weight.OVERWHELMING if self.depth >= depth and certain and lasted else Weight.PLAIN
+        deep = min(self.depth, self.deepest_heard) >= depth
+        return Weight.OVERWHELMING if deep and certain and lasted else Weight.PLAIN
 
     def found_again(self, rhythm: Rhythm, name: Name) -> None:
         """The name that has lately been given most often is the one that holds."""
@@ -185,6 +188,7 @@ class Track:
             lines = Lines.of(average, comb)
             self.strength = max(self.measure(lines).value, 0) / dilution
             self.depth = depth_of(lines if self.counted else Lines.of(average, self.rhythm.comb))
+            self.deepest_heard = max(self.deepest_heard, self.depth)
             self.depth /= dilution**0.5
             self.sound_power = knock_power(lines, power)
 
