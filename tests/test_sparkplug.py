@@ -24,6 +24,7 @@ from idlerwatch.core.messages import (
 )
 from idlerwatch.diagnosis.faults import CONDITIONS
 from idlerwatch.outputs.broker import MqttSettings
+from idlerwatch.outputs.connection import connect
 from idlerwatch.outputs.sparkplug import SparkplugOutput, SparkplugSettings, node
 from idlerwatch.storage.outbox import Outbox
 from mosquitto import Mosquitto, Subscriber, wait_until
@@ -274,9 +275,16 @@ def test_bd_seq_rises_with_each_connect_survives_a_restart_and_wraps(host, start
     assert [said.values["bdSeq"] for said in host.said("NBIRTH")] == [255, 0]
 
 
-def test_a_dead_link_gives_the_will_then_history_before_live_data(broker, host, start):
+def test_a_dead_link_gives_the_will_then_history_before_live_data(broker, host, start, monkeypatch):
     output = start(mqtt={"keepalive_s": 1})
     host.hear("DBIRTH", 2)
+
+    def connect_after_the_will(*arguments):
+        """A broker may discard the will of a connection that a new one takes over."""
+        host.hear("NDEATH")
+        return connect(*arguments)
+
+    monkeypatch.setattr("idlerwatch.outputs.link.connect", connect_after_the_will)
     broker.stall()
     missed = [change(output, **ALARM)]  # sent into a link that is already dead
     wait_until(lambda: not output.connected)
