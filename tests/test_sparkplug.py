@@ -24,7 +24,7 @@ from idlerwatch.core.messages import (
 )
 from idlerwatch.diagnosis.faults import CONDITIONS
 from idlerwatch.outputs.broker import MqttSettings
-from idlerwatch.outputs.connection import connect
+from idlerwatch.outputs.link import connect
 from idlerwatch.outputs.sparkplug import SparkplugOutput, SparkplugSettings, node
 from idlerwatch.storage.outbox import Outbox
 from mosquitto import Mosquitto, Subscriber, wait_until
