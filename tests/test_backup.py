@@ -1,6 +1,8 @@
+import io
 import json
 import os
-import random
+import re
+import shutil
 import sqlite3
 import threading
 import zipfile
@@ -110,22 +112,39 @@ def test_nothing_is_restored_under_a_running_daemon(saved, data):
         restore(saved, data, replace=True)
 
 
+def damaged_copies(whole):
+    """Cut short, and with a bit flipped in each byte: every bit of the last entry and the end."""
+    yield from (whole[:length] for length in range(0, len(whole), 50))
+    last_entry = whole.rindex(b"PK\x01\x02")
+    for at in range(len(whole)):
+        for bit in range(8) if at >= last_entry else [at % 8]:
+            yield whole[:at] + bytes([whole[at] ^ 1 << bit]) + whole[at + 1 :]
+
+
 def test_a_damaged_backup_is_restored_right_or_changes_nothing(saved, tmp_path, monkeypatch):
     monkeypatch.setattr(os, "sync", lambda: None)
-    whole, chance, refused = saved.read_bytes(), random.Random(1), 0
-    for trial in range(400):
-        damaged, at = bytearray(whole), chance.randrange(len(whole))
-        damaged[at] ^= 1 << chance.randrange(8)
-        saved.write_bytes(damaged[:at] if trial % 10 == 0 else damaged)
-        folder = tmp_path / str(trial)
+    undated, folder, outcomes = io.BytesIO(), tmp_path / "new", []
+    with zipfile.ZipFile(saved) as archive, zipfile.ZipFile(undated, "w") as same_each_run:
+        for entry in archive.infolist():
+            content = re.sub(rb'"made":"[^"]+"', b'"made":0', archive.read(entry))
+            same_each_run.writestr(zipfile.ZipInfo(entry.filename), content, entry.compress_type)
+    for damaged in damaged_copies(undated.getvalue()):
+        saved.write_bytes(damaged)
         try:
             restore(saved, folder, replace=False)
         except UserError:
-            refused += 1
+            outcomes.append("refused")
             assert not list(folder.glob("*"))
         else:
+            outcomes.append("restored")
             assert files_in(folder) == FILES
-    assert refused > 200
+            shutil.rmtree(folder)
+    assert outcomes.count("refused") > outcomes.count("restored") > 0
+
+
+def test_a_missing_backup_is_not_called_damaged(tmp_path):
+    with pytest.raises(FileNotFoundError):
+        restore(tmp_path / "mistyped.zip", tmp_path / "new", replace=False)
 
 
 @pytest.mark.parametrize(

@@ -146,11 +146,20 @@ def _opened(source: Path) -> Iterator[tuple[zipfile.ZipFile, Contents]]:
     """The archive and what it should hold. Damage found while it is open is a UserError too."""
     try:
         with source.open("rb") as file, zipfile.ZipFile(file) as archive:
+            _check_directory(archive, source.stat().st_size)
             yield archive, _contents(archive, source)
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, RuntimeError):
         raise UserError(
             f"{source} is damaged, or is no idlerwatch backup; nothing was changed"
         ) from None
+
+
+def _check_directory(archive: zipfile.ZipFile, size_bytes: int) -> None:
+    """zipfile meets a wrong offset or method with an OSError, which would blame the disk."""
+    for entry in archive.infolist():
+        known_method = entry.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+        if not (known_method and 0 <= entry.header_offset < size_bytes):
+            raise zipfile.BadZipFile
 
 
 def _contents(archive: zipfile.ZipFile, source: Path) -> Contents:
