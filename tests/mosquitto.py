@@ -92,9 +92,12 @@ class Mosquitto:
 
     def kill_once_saved(self):
         """mosquitto acknowledges a message just before it saves it, and sleeps only after that."""
-        process = psutil.Process(self.process.pid)
-        wait_until(lambda: process.status() == psutil.STATUS_SLEEPING, what="mosquitto to save")
+        self._await_status(psutil.STATUS_SLEEPING)
         self.kill()
+
+    def _await_status(self, status):
+        process = psutil.Process(self.process.pid)
+        wait_until(lambda: process.status() == status, what=f"mosquitto to be {status}")
 
     def restart(self):
         self.kill()
@@ -115,6 +118,7 @@ class Mosquitto:
     def stall(self):
         """Freeze the broker with its sockets open, which is how a dead network looks."""
         self.process.send_signal(signal.SIGSTOP)
+        self._await_status(psutil.STATUS_STOPPED)
 
     def resume(self):
         self.process.send_signal(signal.SIGCONT)

@@ -5,6 +5,7 @@ The host audits every message of every test. Rules about whole sessions are name
 
 import contextlib
 import re
+import threading
 import time
 from pathlib import Path
 from typing import get_args
@@ -27,7 +28,7 @@ from idlerwatch.outputs.broker import MqttSettings
 from idlerwatch.outputs.link import connect
 from idlerwatch.outputs.sparkplug import SparkplugOutput, SparkplugSettings, node
 from idlerwatch.storage.outbox import Outbox
-from mosquitto import Mosquitto, Subscriber, wait_until
+from mosquitto import PATIENCE_S, Mosquitto, Subscriber, wait_until
 from scada import ALARM, HELD, change, verdict
 from sparkplug_host import Host, Reader
 
@@ -277,11 +278,12 @@ def test_bd_seq_rises_with_each_connect_survives_a_restart_and_wraps(host, start
 
 def test_a_dead_link_gives_the_will_then_history_before_live_data(broker, host, start, monkeypatch):
     output = start(mqtt={"keepalive_s": 1})
-    host.hear("DBIRTH", 2)
+    wait_until(lambda: output.connected)  # false until the node has heard its own births
+    will_heard = threading.Event()
 
     def connect_after_the_will(*arguments):
         """A broker may discard the will of a connection that a new one takes over."""
-        host.hear("NDEATH")
+        will_heard.wait(PATIENCE_S)
         return connect(*arguments)
 
     monkeypatch.setattr("idlerwatch.outputs.link.connect", connect_after_the_will)
@@ -290,6 +292,8 @@ def test_a_dead_link_gives_the_will_then_history_before_live_data(broker, host, 
     wait_until(lambda: not output.connected)
     missed += [change(output, condition="stopped"), change(output, "043", **HELD)]
     broker.resume()
+    host.hear("NDEATH")
+    will_heard.set()
     host.hear("DDEATH")
     change(output)
     wait_until(lambda: host.said("DDATA")[-1].values.get("Condition") == "ok")
