@@ -26,7 +26,7 @@ from idlerwatch.simulation.dataset import MANIFEST, write_dataset
 from idlerwatch_training.evaluate import evaluate
 from idlerwatch_training.presets import DEFAULT, PAPER
 from idlerwatch_training.recordings import find_recordings, usable_windows
-from idlerwatch_training.train import Job, train
+from idlerwatch_training.train import TrainingJob, train
 
 SETS = ("simulated", *ORDERS)
 DATA_SEED = 7
@@ -81,8 +81,8 @@ def score_peers(folds, seeds):
     scores = {}
     for seed in seeds:
         for name, peer in peers(seed).items():
-            said = np.concatenate([peer.fit(*learn).predict(test[0]) for learn, test in tables])
-            scores.setdefault(name, []).append(balanced_accuracy_score(truth, said))
+            predicted = np.concatenate([peer.fit(*learn).predict(test[0]) for learn, test in tables])
+            scores.setdefault(name, []).append(balanced_accuracy_score(truth, predicted))
     return scores
 
 
@@ -91,7 +91,7 @@ def score(folds, folder, preset, seed):
     results = []
     for learn, test in folds:
         learned = save(learn, folder / "learn.csv")
-        job = Job(folder / "model.onnx", learned, preset=preset, seed=seed)
+        job = TrainingJob(folder / "model.onnx", learned, preset=preset, seed=seed)
         with contextlib.redirect_stdout(sys.stderr):
             train(job)
         results.append(evaluate(Classifier(job.out), save(test, folder / "test.csv")))

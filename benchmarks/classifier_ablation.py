@@ -23,10 +23,10 @@ from idlerwatch.audio.decode import duration_s
 from idlerwatch.diagnosis.classifier import MIN_SUPPORT
 from idlerwatch_training import starter
 from idlerwatch_training.attention import DSA
-from idlerwatch_training.examples import Examples, Variety, from_recordings
+from idlerwatch_training.examples import Examples, Augmentation, from_recordings
 from idlerwatch_training.labels import HEALTHY, comb_of
 from idlerwatch_training.rhythm_expert import RHYTHMS
-from idlerwatch_training.train import Job, fit, untrained_model
+from idlerwatch_training.train import TrainingJob, fit, untrained_model
 
 FRONT_END = starter.PRESET.front_end
 SEEDS = (0, 1)
@@ -34,7 +34,7 @@ SEEDS = (0, 1)
 
 def examples_of(recordings, folder, augment=False):
     seconds = {each: duration_s(each.path) for each in recordings}
-    made = from_recordings(seconds, set(), Variety(augment, vary_held_out=False), seed=0)
+    made = from_recordings(seconds, set(), Augmentation(augment, vary_held_out=False), seed=0)
     return Examples(chain.from_iterable(made), FRONT_END, folder)
 
 
@@ -54,7 +54,7 @@ def rhythm(examples, data, folder):
     for attention in (True, False):
         shares = defaultdict(list)
         for seed in SEEDS:
-            job = Job(folder / "model.onnx", preset=starter.PRESET, seed=seed)
+            job = TrainingJob(folder / "model.onnx", preset=starter.PRESET, seed=seed)
             expert = starter.train_rhythm_expert(examples, job, attention).eval()
             for name, (inputs, labels) in tests.items():
                 sureness, best = expert(inputs).logits[:, 0].softmax(1).max(1)
@@ -76,7 +76,7 @@ def experts(name, folds, folder):
         inputs, labels = tensors(unseen, np.arange(len(unseen.targets)))
         truth += list(labels)
         for title, attention in (("deep", True), ("deep without attention", False)):
-            job = Job(folder / "model.onnx")
+            job = TrainingJob(folder / "model.onnx")
             job = replace(job, preset=replace(job.preset, front_end=FRONT_END, pretrained=False))
             model = untrained_model(examples, job)
             for block in model.modules():
@@ -87,7 +87,7 @@ def experts(name, folds, folder):
             deep, linear = model.eval().network(inputs).logits.argmax(2).T
             answers[title] += [examples.labels[index] for index in deep]
         answers["linear"] += [examples.labels[index] for index in linear]
-    scores = (f"{k} {balanced_accuracy_score(truth, said):.1%}" for k, said in answers.items())
+    scores = (f"{k} {balanced_accuracy_score(truth, predicted):.1%}" for k, predicted in answers.items())
     print(f"| {name} | {' | '.join(scores)} |", flush=True)
 
 
@@ -101,7 +101,7 @@ def main():
         with tempfile.TemporaryDirectory() as temporary:
             folder = Path(temporary)
             if name == "rhythm":
-                rhythm(starter.simulate(arguments.clips, folder), arguments.data, folder)
+                rhythm(starter.simulated_examples(arguments.clips, folder), arguments.data, folder)
             else:
                 experts(name, folds_of(name, arguments.data, folder), folder)
 

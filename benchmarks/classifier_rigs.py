@@ -64,7 +64,9 @@ def tally(heard, truth):
     counts = Counter()
     for opinion in heard:
         right = part_of(opinion.label) == truth
-        counts.update(windows=1, right=opinion.trusted and right, wrong=opinion.trusted > right)
+        counts["windows"] += 1
+        if opinion.trusted:
+            counts["right" if right else "wrong"] += 1
     return counts
 
 

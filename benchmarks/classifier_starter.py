@@ -42,7 +42,7 @@ TWO_ROLLERS = Geometry(
         {"name": "centre", "diameter_mm": 178, "bearing": "6310"},
     ],
 )
-TOLD = {"the paper's idler": PAPER_IDLER, "two roller types": TWO_ROLLERS, "nothing": Geometry()}
+GEOMETRIES = {"the paper's idler": PAPER_IDLER, "two roller types": TWO_ROLLERS, "nothing": Geometry()}
 FAR_OFF = (0.5, 0.7, 0.85, 1.2, 1.5, 2)
 
 
@@ -115,9 +115,9 @@ def real_rigs(model, data, rigs):
 
 
 def no_bearing_fault(model, title, paths):
-    for told, geometry in TOLD.items():
+    for name, geometry in GEOMETRIES.items():
         heard = (opinions(model, usable_clips(path, BATCH_S), geometry) for path in paths)
-        report(f"{title}, told {told}", sum((tally(each, HEALTHY) for each in heard), Counter()))
+        report(f"{title}, told {name}", sum((tally(each, HEALTHY) for each in heard), Counter()))
 
 
 def main():

@@ -1,4 +1,4 @@
-"""Each command at its usual size and at ten times that: its time, its memory, and how they grow.
+"""Each command at its usual size and at ten times that: its time, CPU time and peak memory.
 
     python -m benchmarks.commands [--scale 0.1] [NAME...]
 
@@ -13,9 +13,11 @@ import sys
 import tempfile
 import time
 import urllib.request
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import openpyxl
@@ -40,6 +42,17 @@ OPTIONS = ("--belt-speed", 3.1, "--roller-diameter", 133, "--bearing", 6306)
 CHANNELS, SOUND_S = 8, 30
 EVENTS_PER_CLIP = 100
 GROWTH = 10
+SAMPLE_S = 0.05
+
+
+class Cost(NamedTuple):
+    time_s: float
+    cpu_s: float
+    """Of every process of the command."""
+    peak_mb: float
+
+    def cells(self):
+        return f"{self.time_s:.2f} s | {self.cpu_s:.2f} s | {self.peak_mb:.0f} MB"
 
 
 @cache
@@ -57,23 +70,33 @@ def recording(path, seconds, channels):
 
 
 def command(*arguments):
-    """Its time in seconds, and its peak memory in megabytes."""
-    began_s, peak = time.monotonic(), 0
+    """Run a command to its end, and return its cost."""
+    began_s, before_s, peak_mb = time.monotonic(), children_cpu_s(), 0
     with tempfile.TemporaryFile() as errors:
         line = [*IDLERWATCH, *map(str, arguments)]
         process = psutil.Popen(line, stdout=subprocess.DEVNULL, stderr=errors)
         while process.poll() is None:
-            peak = max(peak, memory_of(process))
-            time.sleep(0.01)
+            with suppress(psutil.NoSuchProcess):
+                peak_mb = max(peak_mb, memory_mb(process))
+            with suppress(psutil.TimeoutExpired):
+                process.wait(SAMPLE_S)
         errors.seek(0)
         assert process.returncode == 0, errors.read().decode()
-    return time.monotonic() - began_s, peak / 1e6
+    return Cost(time.monotonic() - began_s, children_cpu_s() - before_s, peak_mb)
 
 
-def memory_of(process):
-    """The most that it has held so far, in bytes. Its child processes are not counted."""
+def children_cpu_s():
+    times = os.times()
+    return times.children_user + times.children_system
+
+
+def memory_mb(process):
+    """The process's own peak so far, or what it and its workers hold now if that is more."""
     status = Path(f"/proc/{process.pid}/status").read_text()
-    return 1024 * int(status.partition("VmHWM:")[2].partition("kB")[0] or 0)
+    own_peak = 1024 * int(status.partition("VmHWM:")[2].partition("kB")[0] or 0)
+    workers = process.children()
+    together = sum(each.memory_full_info().pss for each in [process, *workers]) if workers else 0
+    return max(own_peak, together) / 1e6
 
 
 def analyze(folder, seconds):
@@ -171,13 +194,16 @@ def restore(folder, events):
 
 
 def export(path, folder, events):
-    """The time to fetch it, and the daemon's memory."""
+    """The time to fetch it, with the daemon's CPU time meanwhile and its memory."""
     with Daemon(site_with_history(folder, events)) as daemon:
-        url, began_s = wait_until(lambda: daemon.status()["dashboard"]), time.monotonic()
+        url = wait_until(lambda: daemon.status()["dashboard"])
+        process = psutil.Process(daemon.process.pid)
+        began_s, before_s = time.monotonic(), sum(process.cpu_times()[:2])
         with urllib.request.urlopen(url + path) as answer:
             while answer.read(1 << 20):
                 pass
-        return time.monotonic() - began_s, memory_of(daemon.process) / 1e6
+        cpu_s = sum(process.cpu_times()[:2]) - before_s
+        return Cost(time.monotonic() - began_s, cpu_s, memory_mb(process))
 
 
 WHOLE_PERIOD = f"?from={datetime.now() - timedelta(days=91):%Y-%m-%d}"
@@ -207,17 +233,15 @@ def main():
     chosen = parser.parse_args()
     if unknown := set(chosen.names) - set(CASES):
         parser.error(f"there is no {unknown.pop()}; choose from {', '.join(CASES)}")
-    print("| Command | Usual size | Time | Memory | Ten times: time | Memory | Time grows |")
-    print("|---|---|---|---|---|---|---|")
+    print("| Command | Usual size | Time | CPU | Memory | Ten times: time | CPU | Memory |")
+    print("|---|---|---|---|---|---|---|---|")
     for name in chosen.names or CASES:
         measure, usual, unit = CASES[name]
-        size, results = max(1, round(usual * chosen.scale)), []
+        size, costs = max(1, round(usual * chosen.scale)), []
         for factor in (1, GROWTH):
             with tempfile.TemporaryDirectory() as scratch:
-                results.append(measure(Path(scratch), factor * size))
-        cells = " | ".join(f"{took_s:.2f} s | {peak_mb:.0f} MB" for took_s, peak_mb in results)
-        growth = results[1][0] / results[0][0]
-        print(f"| {name} | {size} {unit} | {cells} | {growth:.1f} times |", flush=True)
+                costs.append(measure(Path(scratch), factor * size))
+        print(f"| {name} | {size} {unit} | {costs[0].cells()} | {costs[1].cells()} |", flush=True)
     print(f"Load average {os.getloadavg()[0]:.1f}")
 
 

@@ -23,7 +23,7 @@ from idlerwatch.simulation.defects import MECHANISMS
 from idlerwatch.simulation.idler import SimulatedIdler, Site
 from idlerwatch_training.evaluate import opinions
 from idlerwatch_training.labels import HEALTHY, part_of
-from idlerwatch_training.train import Job, train
+from idlerwatch_training.train import TrainingJob, train
 
 SITES = ("simulated", *ORDERS)
 SITE_SEED, IDLERS, TEST_S = 41, 8, 8
@@ -31,7 +31,7 @@ SITE_SEED, IDLERS, TEST_S = 41, 8, 8
 
 def both_models(healthy, geometry, folder):
     with contextlib.redirect_stdout(sys.stderr):
-        train(Job(folder / "site.onnx", healthy=healthy, geometry=geometry))
+        train(TrainingJob(folder / "site.onnx", healthy=healthy, geometry=geometry))
     return {"starter": Classifier(), "site's model": Classifier(folder / "site.onnx")}
 
 

@@ -154,7 +154,7 @@ def test_an_interrupted_run_spares_the_old_model_and_resumes_to_the_same_bytes(
 
     shutil.copy(STARTER, broken)
     with monkeypatch.context() as patch, pytest.raises(UserError, match="unplugged"):
-        patch.setattr(fitting, "say", unplug)
+        patch.setattr(fitting, "tell_user", unplug)
         train(broken)
     assert broken.read_bytes() == STARTER.read_bytes()
     assert "Resuming after epoch 2" in train(broken).stderr

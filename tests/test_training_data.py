@@ -15,10 +15,10 @@ from idlerwatch.diagnosis.faults import CONDITIONS
 from idlerwatch.diagnosis.geometry import PAPER_IDLER, Geometry
 from idlerwatch.simulation.dataset import write_dataset
 from idlerwatch_training.augment import FaultLayer
-from idlerwatch_training.evaluate import Evaluation, Window, evaluate
+from idlerwatch_training.evaluate import Evaluation, LabelledWindow, evaluate
 from idlerwatch_training.labels import Spellings
 from idlerwatch_training.manifest import Recording, read_manifest
-from idlerwatch_training.recordings import find_recordings, held_out_groups, tidy, usable_windows
+from idlerwatch_training.recordings import find_recordings, held_out_groups, normalise, usable_windows
 from idlerwatch_training.report import write_page
 
 
@@ -68,7 +68,7 @@ def test_simulation_repeats_from_its_seed_and_overwrites_nothing(data, tmp_path)
     ],
 )
 def test_a_manifest_reads_the_same_however_it_was_saved(tmp_path, text):
-    recordings = tidy(read_manifest(manifest(tmp_path, text)), Geometry(), Spellings())
+    recordings = normalise(read_manifest(manifest(tmp_path, text)), Geometry(), Spellings())
     assert recordings == [
         Recording(tmp_path / "sub/a.wav", "outer_race", "left", Geometry(rpm=1797.5))
     ]
@@ -107,16 +107,16 @@ def test_a_copy_counts_once_and_may_not_have_two_labels(data, tmp_path):
     original = next((data / "A0").iterdir())
     copy = Path(shutil.copy(original, tmp_path / "copy.wav"))
     assert (
-        len(tidy([Recording(original, "ok"), Recording(copy, "OK")], Geometry(), Spellings())) == 1
+        len(normalise([Recording(original, "ok"), Recording(copy, "OK")], Geometry(), Spellings())) == 1
     )
     with pytest.raises(UserError, match=r"both ok and cage \(as .*copy.wav"):
-        tidy([Recording(original, "ok"), Recording(copy, "cage")], Geometry(), Spellings())
+        normalise([Recording(original, "ok"), Recording(copy, "cage")], Geometry(), Spellings())
 
 
 def test_a_row_keeps_its_own_speed_and_bearing_and_is_given_those_it_lacks(tmp_path):
     rows = ["a.wav,ok,,,", "b.wav,ok,600,,", "c.wav,ok,,6308,", 'd.wav,ok,900,,"Cage=0.4"']
     listed = read_manifest(manifest(tmp_path, "\n".join(["path,label,rpm,bearing,orders", *rows])))
-    cages_hz = [r.geometry.fault_rates_hz()["cage"] for r in tidy(listed, PAPER_IDLER, Spellings())]
+    cages_hz = [r.geometry.fault_rates_hz()["cage"] for r in normalise(listed, PAPER_IDLER, Spellings())]
     assert cages_hz == pytest.approx([0.6167 * 5.722, 6.167, 0.6160 * 5.722, 6], rel=1e-3)
 
 
@@ -195,10 +195,10 @@ def test_the_page_names_its_data_and_warns_and_explains_the_worst_confusion(data
 
 
 def test_an_untrusted_window_does_not_count_as_heard_healthy():
-    result = Evaluation(Path(), ["healthy", "cage"], *np.zeros((2, 2, 2), int))
+    result = Evaluation.empty(Path(), ["healthy", "cage"])
     for label, trusted in [("healthy", False)] * 3 + [("cage", True)]:
         opinion = ModelOpinion(label=label, confidence=0.9, trusted=trusted)
-        result.add("healthy", label, Window(None, 0, opinion))
+        result.add("healthy", label, LabelledWindow(None, 0, opinion))
     summary = result.summary()
     assert (summary["trusted_healthy_rate"], summary["trusted_false_positive_rate"]) == (0, 0.25)
 

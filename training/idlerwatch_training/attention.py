@@ -39,9 +39,12 @@ class DSA(nn.Module):
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """(batch, blocks, time, width) to (batch, blocks, width), and the last block's scores."""
         step = max(1, CACHED_SCORES // (self.heads * x.shape[2] ** 2))
-        some = [slice(start, start + step) for start in range(0, x.shape[1], step)]
-        outputs, scores = zip(*(self._attend(x[:, blocks], blocks) for blocks in some), strict=True)
-        return torch.cat(outputs, dim=1), scores[-1][:, -1]
+        outputs = []
+        for start in range(0, x.shape[1], step):
+            blocks = slice(start, start + step)
+            output, scores = self._attend(x[:, blocks], blocks)
+            outputs.append(output)
+        return torch.cat(outputs, dim=1), scores[:, -1]
 
     def _attend(self, x: Tensor, blocks: slice) -> tuple[Tensor, Tensor]:
         w_qk, w_v = self.w_qk[:, blocks], self._by_head(self.w_v[:, blocks])

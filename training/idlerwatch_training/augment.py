@@ -20,19 +20,23 @@ from idlerwatch_training.machines import HEALTHY_DEPTHS
 MICROPHONE_DB = 2.0
 """How far microphones and their positions differ from one another, as a standard deviation."""
 NOISE_DB = (-25, -3)
+"""Added noise stays below the recording's own power, so that its label still holds."""
 MAX_SWAY = 0.3
-FAULT_DB = (-13, 4)
-KNOCK_DB = (-18, 4)
+"""The deepest once-per-turn modulation that is given to a healthy roller."""
+LAID_FAULT_DB = (-13, 4)
+LAID_KNOCK_DB = (-18, 4)
 """Over the healthy sound's power. Knocks can be told from it at a lower level than hiss can."""
 STRETCHES = (42_875, 43_200, 43_740, RATE_HZ, 44_550, 45_000, 45_360)
 """Samples played as one second: up to 3% either way, in lengths that transform quickly."""
 SIMULATED_PARTS = sorted({part_of(code) for code in MECHANISMS})
 
 
-def replay(sound: Array, seconds: int, rng: np.random.Generator) -> Array:
+def rerecord(sound: Array, seconds: int, rng: np.random.Generator) -> Array:
     """`seconds` from anywhere in `sound`, at another speed and through another microphone."""
-    length = seconds * rng.choice([each for each in STRETCHES if seconds * each <= len(sound)])
-    start, bins = rng.integers(len(sound) - length + 1), seconds * RATE_HZ // 2 + 1
+    stretches = [samples for samples in STRETCHES if seconds * samples <= len(sound)]
+    length = seconds * rng.choice(stretches)
+    start = rng.integers(len(sound) - length + 1)
+    bins = seconds * RATE_HZ // 2 + 1
     spectrum = scipy.fft.rfft(sound[start : start + length])
     # Slowing empties the top of the spectrum, which no microphone does; mirror it instead.
     spectrum = np.pad(spectrum, (0, bins // 25), mode="reflect")[:bins]
@@ -40,8 +44,8 @@ def replay(sound: Array, seconds: int, rng: np.random.Generator) -> Array:
 
 
 def vary(sound: Array, seconds: int, noises: Sequence[Array], rng: np.random.Generator) -> Array:
-    """`replay`, half the time with real noise. The features ignore gain, so that is not varied."""
-    sound = replay(sound, seconds, rng)
+    """`rerecord`, half the time with real noise. Gain is not varied: the features ignore it."""
+    sound = rerecord(sound, seconds, rng)
     if noises and rng.random() < 0.5:
         first = int(rng.integers(len(noises)))
         noise = np.concatenate([noises[(first + n) % len(noises)] for n in range(seconds)])
@@ -50,15 +54,17 @@ def vary(sound: Array, seconds: int, noises: Sequence[Array], rng: np.random.Gen
 
 
 def _swayed(sound: Array, rate_hz: float, depth: float, rng: np.random.Generator) -> Array:
-    done = rate_hz * np.arange(len(sound) // RATE_HZ * CONTROL_HZ) / CONTROL_HZ + rng.random()
-    return modulate(sound, pulses(done, depth))
+    """`sound` with its level modulated at `rate_hz`, from a random phase."""
+    steps = np.arange(len(sound) // RATE_HZ * CONTROL_HZ)
+    cycles_done = rate_hz * steps / CONTROL_HZ + rng.random()
+    return modulate(sound, pulses(cycles_done, depth))
 
 
 class FaultLayer:
-    """Makes of a site's healthy sound its other healthy rollers, and its failing ones.
+    """Turns a site's healthy sound into that of other healthy rollers, and of failing ones.
 
-    Real faults are not the simulator's, so these vary far more widely than its own: only the
-    rhythm, which the geometry fixes, is the same from one to the next.
+    Real faults differ from the simulator's, so these vary far more widely than its own. Only
+    the rhythm, which the geometry fixes, is the same from one to the next.
     """
 
     def __init__(self, geometry: Geometry, rng: np.random.Generator) -> None:
@@ -91,13 +97,14 @@ class FaultLayer:
         return mix(sound, other, self._rng.uniform(*NOISE_DB))
 
     def lay(self, part: str, sound: Array, turn_hz: float) -> Array:
+        """`sound` with a simulated fault of this part mixed in."""
         rng = self._rng
-        how = MECHANISMS[rng.choice(self._codes[part])]
+        mechanism = MECHANISMS[rng.choice(self._codes[part])]
         turn_hz *= 1 + rng.uniform(-SPEED_ERROR, SPEED_ERROR)
-        if how.knocks == 1:
-            how = replace(how, pit_mm=rng.choice([0, rng.uniform(0.3, 3.3)]))
-        how = replace(how, pitch=how.pitch * log_uniform(rng, 0.6, 1.4))
-        defect = Defect(how, self._geometry, rng, echo=log_uniform(rng, 0.01, 0.6))
+        if mechanism.knocks == 1:
+            mechanism = replace(mechanism, pit_mm=rng.choice([0, rng.uniform(0.3, 3.3)]))
+        mechanism = replace(mechanism, pitch=mechanism.pitch * log_uniform(rng, 0.6, 1.4))
+        defect = Defect(mechanism, self._geometry, rng, echo=log_uniform(rng, 0.01, 0.6))
         own = np.concatenate([defect.second(turn_hz) for _ in range(len(sound) // RATE_HZ)])
-        own = filtered(own, uneven(rng, 8 if how.knocks else 3))
-        return mix(sound, own, rng.uniform(*(KNOCK_DB if how.knocks == 1 else FAULT_DB)))
+        own = filtered(own, uneven(rng, 8 if mechanism.knocks else 3))
+        return mix(sound, own, rng.uniform(*(LAID_KNOCK_DB if mechanism.knocks == 1 else LAID_FAULT_DB)))

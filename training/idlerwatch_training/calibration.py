@@ -1,4 +1,7 @@
-"""Making a trained network's confidence honest."""
+"""Calibration, so that a model is right about as often as its confidence says.
+
+An expert's `belief` is the factor by which its logits are multiplied before all are summed.
+"""
 
 from itertools import product
 
@@ -18,12 +21,16 @@ PRIOR_WINDOWS = 150
 def best_belief(logits: Tensor, targets: Tensor, prior: Tensor | None) -> tuple[Tensor, float]:
     """The factor for each expert's logits that makes held-out labels likeliest, and the loss.
 
-    For one expert and no prior, this is temperature scaling.
+    `logits` is (windows, experts, classes). For one expert and no prior, this is temperature
+    scaling.
     """
     _, experts, classes = logits.shape
     weight = 1 / torch.bincount(targets, minlength=classes).clamp(min=1)
-    choices = torch.tensor(list(product(BELIEFS, repeat=experts))[1:], dtype=torch.float32)
+    combinations = [beliefs for beliefs in product(BELIEFS, repeat=experts) if any(beliefs)]
+    choices = torch.tensor(combinations, dtype=torch.float32)
     losses = torch.stack([cross_entropy(belief @ logits, targets, weight) for belief in choices])
-    doubt = 0 if prior is None else (choices - prior).square().sum(1) * PRIOR_WINDOWS / len(targets)
-    best = (losses + doubt).argmin()
+    penalties = torch.zeros(len(choices))
+    if prior is not None:
+        penalties = (choices - prior).square().sum(1) * PRIOR_WINDOWS / len(targets)
+    best = (losses + penalties).argmin()
     return choices[best], float(losses[best])

@@ -13,6 +13,7 @@ GAIN_HZ = np.arange(0, RATE_HZ // 2 + 1, STEP_HZ).clip(20)
 BANDWIDTHS_HZ = (3700, 5800, 7600, 10_000, 11_000, 15_000, 16_000, 19_000)
 """Of usual sample rates and codecs."""
 CODEC_FRAME, CODEC_BAND = 1050, 15
+"""Samples in a frame, about as many as AAC's 1024, and coefficients that share a rounding step."""
 
 _OCTAVES = np.log2(GAIN_HZ.clip(40))
 
@@ -50,7 +51,7 @@ def filtered(sound: Array, gains: Array) -> Array:
 
 
 def coded(sound: Array, rng: np.random.Generator) -> Array:
-    """Much as a phone's codec leaves it: each frame rounded by band, so that knocks smear."""
+    """Imitates a phone's codec: each frame is rounded band by band, which smears knocks."""
     frames = scipy.fft.dct(sound.reshape(-1, CODEC_FRAME), norm="ortho")
     bands = frames.reshape(len(frames), -1, CODEC_BAND)
     step = np.sqrt(np.vecdot(bands, bands) / CODEC_BAND)[..., None] * log_uniform(rng, 0.3, 2)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -16,14 +16,22 @@ from idlerwatch.dsp.bands import split_bands
 from idlerwatch.dsp.types import Array
 from idlerwatch_training.labels import Spellings, part_of
 from idlerwatch_training.manifest import Recording, at_speed, completed
-from idlerwatch_training.progress import say, track
-from idlerwatch_training.recordings import find_recordings, tidy, usable_clips
+from idlerwatch_training.progress import tell_user, track
+from idlerwatch_training.recordings import find_recordings, normalise, usable_clips
 
 CONFIDENCE_BINS = 10
 BATCH_S = 8
+"""Seconds of a recording that are labelled in one call."""
+
+NO_SPEED = (
+    "no speed, which costs much accuracy; give an rpm column, --rpm, or --belt-speed with "
+    "--roller-diameter"
+)
+NO_BEARING = "no bearing, so no part is named; give a bearing column, --bearing or --orders"
+OTHER_GEOMETRY = "another bearing or speed than the model was made for, so it is not trusted there"
 
 
-class Window(NamedTuple):
+class LabelledWindow(NamedTuple):
     """One second of a recording, and what the model made of it."""
 
     recording: Recording
@@ -47,16 +55,21 @@ class Evaluation:
     trusted_confusion: Array
     overconfidence: Array = field(default_factory=lambda: np.zeros(CONFIDENCE_BINS))
     """The sum of confidence minus correctness, in each range of confidence."""
-    examples: dict[tuple[str, str], Window] = field(default_factory=dict)
+    examples: dict[tuple[str, str], LabelledWindow] = field(default_factory=dict)
     """The first window of each true label and answer, or the first trusted one."""
     recordings: int = 0
     warnings: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
 
-    def add(self, truth: str, answer: str, window: Window) -> None:
+    @classmethod
+    def empty(cls, data: Path, labels: list[str]) -> Self:
+        shape = len(labels), len(labels)
+        return cls(data, labels, np.zeros(shape, int), np.zeros(shape, int))
+
+    def add(self, truth: str, answer: str, window: LabelledWindow) -> None:
         opinion = window.opinion
         if truth == UNFAMILIAR and not opinion.trusted:
-            answer = UNFAMILIAR  # withdrawing trust is how a model says so
+            answer = UNFAMILIAR  # a model reports unfamiliar sound as untrusted
         cell = self.labels.index(truth), self.labels.index(answer)
         if not self.confusion[cell] or (opinion.trusted and not self.trusted_confusion[cell]):
             self.examples[truth, answer] = window
@@ -64,7 +77,8 @@ class Evaluation:
         self.trusted_confusion[cell] += opinion.trusted
         if truth != UNFAMILIAR:
             step = min(int(opinion.confidence * CONFIDENCE_BINS), CONFIDENCE_BINS - 1)
-            self.overconfidence[step] += opinion.confidence - (fault_of(truth) == fault_of(answer))
+            correct = fault_of(truth) == fault_of(answer)
+            self.overconfidence[step] += opinion.confidence - float(correct)
 
     def confusions(self) -> list[Confusion]:
         """Every kind of wrong answer, worst first: most often trusted, and then most frequent."""
@@ -130,22 +144,21 @@ def opinions(
 def evaluate(classifier: Classifier, data: Path, geometry: Geometry | None = None) -> Evaluation:
     """`geometry` fills in what a recording's row lacks, and the model's own bearing the rest."""
     geometry = geometry or Geometry()
-    recordings = tidy(find_recordings(data), geometry, Spellings(classifier.labels))
+    recordings = normalise(find_recordings(data), geometry, Spellings(classifier.labels))
     truths = {recording.label for recording in recordings}
     name = _common_names(classifier, truths - {UNFAMILIAR})
     labels = list(dict.fromkeys(map(name, classifier.labels))) + list(truths & {UNFAMILIAR})
-    result = Evaluation(data, labels, *np.zeros((2, len(labels), len(labels)), int))
-    heard_as = [_as_configured(classifier, each.geometry, geometry) for each in recordings]
-    result.warnings = _warnings(classifier, [configured for configured, _ in heard_as])
+    result = Evaluation.empty(data, labels)
+    settings = [_as_configured(classifier, each.geometry, geometry) for each in recordings]
+    result.warnings = _warnings(classifier, [configured for configured, _ in settings])
     for warning in result.warnings:
-        say(warning)
-    for recording, how in track(
-        zip(recordings, heard_as, strict=True), "Evaluating", len(heard_as)
-    ):
+        tell_user(warning)
+    pairs = track(zip(recordings, settings, strict=True), "Evaluating", len(recordings))
+    for recording, (configured, speed_ratio) in pairs:
         try:
-            heard = opinions(classifier, usable_clips(recording.path, BATCH_S), *how)
-            for second, opinion in enumerate(heard):
-                window = Window(recording, second, opinion)
+            clips = usable_clips(recording.path, BATCH_S)
+            for second, opinion in enumerate(opinions(classifier, clips, configured, speed_ratio)):
+                window = LabelledWindow(recording, second, opinion)
                 result.add(name(recording.label), name(opinion.label), window)
             result.recordings += 1
         except UserError as error:
@@ -170,16 +183,12 @@ def _as_configured(
 
 def _warnings(classifier: Classifier, geometries: list[Geometry]) -> list[str]:
     card = classifier.card
-    counts = {
-        "no speed, which costs much accuracy; give an rpm column, --rpm, or --belt-speed with "
-        "--roller-diameter": card.front_end.uses_speed and sum(not g.turn_hz for g in geometries),
-        "no bearing, so no part is named; give a bearing column, --bearing or --orders": (
-            UNIDENTIFIED in card.labels and sum(not g.part_orders() for g in geometries)
-        ),
-        "another bearing or speed than the model was made for, so it is not trusted there": sum(
-            not card.suits(geometry) for geometry in geometries
-        ),
-    }
+    counts = {}
+    if card.front_end.uses_speed:
+        counts[NO_SPEED] = sum(not each.turn_hz for each in geometries)
+    if UNIDENTIFIED in card.labels:
+        counts[NO_BEARING] = sum(not each.part_orders() for each in geometries)
+    counts[OTHER_GEOMETRY] = sum(not card.suits(each) for each in geometries)
     return [
         f"{count} of {len(geometries)} recordings have {problem}."
         for problem, count in counts.items()
@@ -190,7 +199,7 @@ def _warnings(classifier: Classifier, geometries: list[Geometry]) -> list[str]:
 def _common_names(classifier: Classifier, labels: set[str]) -> Callable[[str], str]:
     """Labels as they are or, where the data says `outer_race` and the model A22, by part."""
     if labels <= set(classifier.labels):
-        return str
+        return lambda label: label
     parts = set(map(part_of, classifier.labels))
     if unknown := sorted(label for label in labels if part_of(label) not in parts):
         raise UserError(

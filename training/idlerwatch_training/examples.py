@@ -26,7 +26,7 @@ from idlerwatch_training.recordings import usable_clips
 WANTED_EXAMPLES = 14_000
 """Variations fill each label's share of this, which evens out unequal classes as well."""
 MAX_VARIATIONS = 24
-"""More of one second adds time and nothing new."""
+"""Further variations of one second lengthen training without improving the model."""
 BEARING_HIDDEN, SPEED_HIDDEN = 0.2, 0.1
 """The share of variations shown without them, so that the model also works without geometry."""
 SAMPLE_ROWS = 20_000
@@ -35,31 +35,31 @@ DISTURBED = 0.3
 """The share of a site's healthy variations that get foreign sound laid over them."""
 
 
-class Clip(NamedTuple):
+class TrainingClip(NamedTuple):
     windows: Array
     """(seconds, RATE_HZ) consecutive seconds. Each is an example that looks back on the rest."""
     geometry: Geometry
     label: str
     held_out: bool
     varied: bool = False
-    """Variations are for learning. Only sound as it came measures a model."""
+    """Whether it was augmented. Such clips are learned from, and never used for validation."""
     simulated: bool = False
     """A simulated fault laid over a recording."""
 
 
 class Examples:
-    """The features of a stream of clips, in a nameless file that no crash can leave behind."""
+    """The features of a stream of clips, in an unlinked file, which no crash leaves behind."""
 
-    def __init__(self, clips: Iterable[Clip], front_end: FrontEnd, folder: Path) -> None:
+    def __init__(self, clips: Iterable[TrainingClip], front_end: FrontEnd, folder: Path) -> None:
         labels, flags = [], []
         with tempfile.TemporaryFile(dir=folder) as file:
-            for windows, geometry, label, *clip_flags in clips:
-                count = len(windows)
-                maker = InputMaker(front_end, [geometry])
-                inputs = maker.inputs(np.zeros(count, int), windows, split_bands(windows))
+            for clip in clips:
+                count = len(clip.windows)
+                maker = InputMaker(front_end, [clip.geometry])
+                inputs = maker.inputs(np.zeros(count, int), clip.windows, split_bands(clip.windows))
                 file.write(np.hstack([v.reshape(count, -1) for v in inputs.values()]).tobytes())
-                labels += [label] * count
-                flags += [clip_flags] * count
+                labels += [clip.label] * count
+                flags += [(clip.held_out, clip.varied, clip.simulated)] * count
             file.flush()
             row = np.dtype([(name, np.float32, value.shape[1:]) for name, value in inputs.items()])
             self._rows = np.memmap(file, row, mode="r")
@@ -88,7 +88,7 @@ class Examples:
 
 
 @dataclass(frozen=True)
-class Variety:
+class Augmentation:
     """What is made of each clip, beyond the clip itself."""
 
     augment: bool
@@ -100,60 +100,65 @@ class Variety:
 
 
 def from_recordings(
-    seconds: dict[Recording, float], held_out: set[str], variety: Variety, seed: int
-) -> Iterator[list[Clip]]:
+    seconds: dict[Recording, float], held_out: set[str], augmentation: Augmentation, seed: int
+) -> Iterator[list[TrainingClip]]:
     """The clips made from each few seconds of each recording."""
     rng = np.random.default_rng(seed)
-    layer = FaultLayer(variety.geometry, rng) if variety.geometry else None
+    layer = FaultLayer(augmentation.geometry, rng) if augmentation.geometry else None
     lengths: Counter[str] = Counter()
     for recording, length in seconds.items():
         lengths[recording.label] += max(1, int(length))
     share = WANTED_EXAMPLES / len({*lengths, *(layer.parts if layer else [])})
     for recording in seconds:
-        held, wanted = recording.group in held_out, share / lengths[recording.label]
+        held = recording.group in held_out
+        wanted = share / lengths[recording.label]
         earlier: list[Array] = []
         for windows in usable_clips(recording.path, CLIP_S):
-            clip = Clip(windows, recording.geometry, recording.label, held)
+            clip = TrainingClip(windows, recording.geometry, recording.label, held)
             around = np.concatenate([*earlier, *windows])
             earlier = [windows[-1]]
             faults = layer if clip.label == HEALTHY else None
             made = [clip]
             if faults and held:
                 made += [_faulty(clip, str(rng.choice(faults.parts)), faults)]
-            if variety.vary_held_out or not held:
-                made += _variations(clip, around, wanted, variety, faults, rng)
+            if augmentation.vary_held_out or not held:
+                made += _variations(clip, around, wanted, augmentation, faults, rng)
             yield made
 
 
 def _variations(
-    clip: Clip,
+    clip: TrainingClip,
     around: Array,
     wanted: float,
-    variety: Variety,
+    augmentation: Augmentation,
     faults: FaultLayer | None,
     rng: np.random.Generator,
-) -> Iterator[Clip]:
-    """About `wanted` variations of a clip, and as many with each fault laid over it."""
-    labels = [clip.label] * min(math.ceil(wanted), MAX_VARIATIONS) * variety.augment
+) -> Iterator[TrainingClip]:
+    """About `wanted` variations of a clip, and as many with each fault laid over it.
+
+    `around` is the clip's sound after the second before it, which leaves room to stretch it.
+    """
+    own_count = min(math.ceil(wanted), MAX_VARIATIONS) if augmentation.augment else 0
+    labels = [clip.label] * own_count
     if faults:  # hours of sound need not carry every fault in every clip
         copies = min(math.ceil(wanted), MAX_VARIATIONS // 2)
-        labels = 2 * labels + [part for part in faults.parts * copies if rng.random() < wanted]
+        labels *= 2  # healthy sound is drawn more often than any one fault, so it needs more
+        labels += [part for part in faults.parts * copies if rng.random() < wanted]
     for label in labels:
         sound = clip.windows.ravel()
-        if variety.augment:
-            sound = vary(around, len(clip.windows), variety.noises, rng)
+        if augmentation.augment:
+            sound = vary(around, len(clip.windows), augmentation.noises, rng)
         if faults:
             sound = faults.another_roller(sound, clip.geometry.turn_hz or 0)
-            sound = (
-                faults.disturb(sound) if label == HEALTHY and rng.random() < DISTURBED else sound
-            )
+            if label == HEALTHY and rng.random() < DISTURBED:
+                sound = faults.disturb(sound)
         varied = clip._replace(windows=sound.reshape(clip.windows.shape), varied=True)
         if faults and label != HEALTHY:
             varied = _faulty(varied, label, faults)
         yield varied._replace(geometry=_described_otherwise(clip.geometry, rng))
 
 
-def _faulty(clip: Clip, part: str, faults: FaultLayer) -> Clip:
+def _faulty(clip: TrainingClip, part: str, faults: FaultLayer) -> TrainingClip:
     sound = faults.lay(part, clip.windows.ravel(), clip.geometry.turn_hz or 0)
     return clip._replace(windows=sound.reshape(clip.windows.shape), label=part, simulated=True)
 

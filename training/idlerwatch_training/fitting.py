@@ -21,9 +21,9 @@ from idlerwatch.dsp.types import Array
 from idlerwatch_training.calibration import best_belief
 from idlerwatch_training.examples import SAMPLE_ROWS, Examples
 from idlerwatch_training.model import Calibrated
-from idlerwatch_training.networks import DefaultNetwork, Inputs
+from idlerwatch_training.networks import DefaultNetwork, TensorInputs
 from idlerwatch_training.presets import Preset
-from idlerwatch_training.progress import say, track
+from idlerwatch_training.progress import tell_user, track
 
 CHECKPOINT_FORMAT = 1
 FINISH_FROM = 0.6
@@ -32,10 +32,12 @@ PATIENCE_SHARE = 0.05
 """A long schedule waits for this share of its epochs, if that is more than its own patience."""
 MAX_FINISHING_EPOCHS = 50
 """After an early stop, however many epochs were allowed."""
+SMALLEST_BATCH = 4
+"""For each process, since batch normalisation needs several examples."""
 
 
 @dataclass
-class Position:
+class FitProgress:
     """How far training has come. With the weights and the optimiser, it is the checkpoint."""
 
     epoch: int = 0
@@ -44,6 +46,7 @@ class Position:
     accuracy: float | None = None
     """Balanced, on the held-out groups, when they were last unseen."""
     stride: int = 1
+    """How many epochs of the schedule each real epoch covers. Above 1 only after an early stop."""
 
 
 @contextmanager
@@ -87,8 +90,8 @@ class Fitting:
         self._model, self._examples, self._preset = model.to(device), examples, preset
         self._device, self._seed, self._fold_in = device, seed, fold_in
         tested = set(examples.targets[examples.held_out])
-        partial = fold_in or len(tested) < len(examples.labels)
-        self._prior = model.belief.cpu().clone() if partial else None
+        tests_only_part = fold_in or len(tested) < len(examples.labels)
+        self._prior = model.belief.cpu().clone() if tests_only_part else None
         self._optimiser = preset.optimiser([w for w in model.parameters() if w.requires_grad])
         self._network: torch.nn.Module = model.network
         self._rank, self._processes = 0, 1
@@ -96,34 +99,34 @@ class Fitting:
             self._rank, self._processes = distributed.get_rank(), distributed.get_world_size()
             self._network = DistributedDataParallel(model.network)
 
-    def run(self, checkpoint: Path, fingerprint: str) -> Position:
+    def run(self, checkpoint: Path, fingerprint: str) -> FitProgress:
         """Train to the end, from the checkpoint if it is of the same data and options."""
         epochs, held_out = self._preset.epochs, self._examples.held_out
         finish = math.ceil(FINISH_FROM * epochs)
         if self._fold_in:
             finish = min(finish, epochs - 1)
-        at = self._resume(checkpoint, fingerprint)
-        while at.epoch < epochs:
-            folded = self._fold_in and at.epoch >= finish
+        progress = self._resume(checkpoint, fingerprint)
+        while progress.epoch < epochs:
+            folded = self._fold_in and progress.epoch >= finish
             rows = np.flatnonzero(~held_out | folded)
-            if at.epoch in (0, finish):
+            if progress.epoch in (0, finish):
                 self._fit_linear_expert(rows)
-            loss = self._epoch(at, rows)
-            at.epoch += at.stride
-            report = f"Epoch {min(at.epoch, epochs)} of {epochs}: loss {loss:.3f}"
+            loss = self._epoch(progress, rows)
+            progress.epoch += progress.stride
+            report = f"Epoch {min(progress.epoch, epochs)} of {epochs}: loss {loss:.3f}"
             if held_out.any() and not folded:
-                held_loss, at.accuracy = _from_leader(self._validate())
-                report += f", held-out balanced accuracy {at.accuracy:.1%}"
-                if held_loss < at.best_loss:
-                    at.best_loss, at.best_epoch = held_loss, at.epoch
+                held_loss, progress.accuracy = _from_leader(self._validate())
+                report += f", held-out balanced accuracy {progress.accuracy:.1%}"
+                if held_loss < progress.best_loss:
+                    progress.best_loss, progress.best_epoch = held_loss, progress.epoch
                 patience = max(self._preset.patience, PATIENCE_SHARE * epochs)
-                if at.best_epoch + patience <= at.epoch < finish:
+                if progress.best_epoch + patience <= progress.epoch < finish:
                     report += "; no longer improving, so stopping early after a few slow epochs"
-                    at.epoch = finish
-                    at.stride = math.ceil((epochs - finish) / MAX_FINISHING_EPOCHS)
-            self._save(checkpoint, fingerprint, at)
-            say(report)
-        return at
+                    progress.epoch = finish
+                    progress.stride = math.ceil((epochs - finish) / MAX_FINISHING_EPOCHS)
+            self._save(checkpoint, fingerprint, progress)
+            tell_user(report)
+        return progress
 
     def _fit_linear_expert(self, rows: Array) -> None:
         if isinstance(network := self._model.network, DefaultNetwork):
@@ -131,27 +134,32 @@ class Fitting:
             spectra, orders = (self._examples.column(name, rows) for name in ("spectrum", "orders"))
             network.linear.fit(spectra, orders, self._examples.targets[rows])
 
-    def _batch(self, rows: Array) -> Inputs:
+    def _batch(self, rows: Array) -> TensorInputs:
         inputs = self._examples.inputs(rows)
         return {name: torch.from_numpy(value).to(self._device) for name, value in inputs.items()}
 
-    def _epoch(self, at: Position, rows: Array) -> float:
+    def _odds(self, rows: Array) -> Array:
+        """How often each of `rows` is to be drawn, relative to the others."""
+        if not self._preset.balanced:
+            return np.ones(len(rows))
+        labels, targets = self._examples.labels, self._examples.targets[rows]
+        healthy = max(1, self._preset.healthy_share * len(labels))
+        by_label = np.array([1 if fault_of(label) else healthy for label in labels])
+        return by_label[targets] / np.bincount(targets)[targets]
+
+    def _epoch(self, progress: FitProgress, rows: Array) -> float:
         """Each epoch has its own seed, so a resumed run ends where an unbroken one would."""
-        rng = np.random.default_rng([self._seed, at.epoch])
+        rng = np.random.default_rng([self._seed, progress.epoch])
         torch.manual_seed(int(rng.integers(2**62)) + self._rank)
         preset, targets = self._preset, self._examples.targets
-        labels = self._examples.labels
-        healthy = max(1, preset.caution * len(labels))
-        by_label = np.array([1 if fault_of(label) else healthy for label in labels])
-        odds = by_label[targets[rows]] / np.bincount(targets[rows])[targets[rows]]
-        odds = odds if preset.balanced else np.ones(len(rows))
-        size = max(preset.batch // self._processes, 4)
+        odds = self._odds(rows)
+        size = max(preset.batch // self._processes, SMALLEST_BATCH)
         steps = math.ceil(len(rows) / size / self._processes)
         draws = rng.choice(rows, (steps, self._processes, size), p=odds / odds.sum())
         self._network.train()
         total = 0.0
         for step, batch in enumerate(track(draws[:, self._rank], "Training", steps)):
-            done = min(1, (at.epoch + at.stride * step / steps) / preset.epochs)
+            done = min(1, (progress.epoch + progress.stride * step / steps) / preset.epochs)
             for group in self._optimiser.param_groups:
                 group["lr"] = self._optimiser.defaults["lr"] * preset.schedule(done)
             logits = self._network(self._batch(batch)).logits
@@ -180,29 +188,29 @@ class Fitting:
         right = ((belief @ logits).argmax(1) == targets).float()
         return loss, float(np.mean([right[targets == t].mean() for t in targets.unique()]))
 
-    def _save(self, checkpoint: Path, fingerprint: str, at: Position) -> None:
+    def _save(self, checkpoint: Path, fingerprint: str, progress: FitProgress) -> None:
         if self._rank == 0:
             state = {
                 "format": CHECKPOINT_FORMAT,
                 "fingerprint": fingerprint,
-                "position": asdict(at),
+                "position": asdict(progress),
                 "model": self._model.state_dict(),
                 "optimiser": self._optimiser.state_dict(),
             }
             with replacing(checkpoint) as partial, partial.open("wb") as file:
                 torch.save(state, file)
 
-    def _resume(self, checkpoint: Path, fingerprint: str) -> Position:
+    def _resume(self, checkpoint: Path, fingerprint: str) -> FitProgress:
         state = _from_leader(read_checkpoint(checkpoint) if self._rank == 0 else None)
         if not state:
-            return Position()
+            return FitProgress()
         if state["fingerprint"] != fingerprint:
-            say(f"{checkpoint} is from other data or options, so training starts afresh.")
-            return Position()
+            tell_user(f"{checkpoint} is from other data or options, so training starts afresh.")
+            return FitProgress()
         self._model.load_state_dict(state["model"])
         self._optimiser.load_state_dict(state["optimiser"])
-        say(f"Resuming after epoch {state['position']['epoch']}.")
-        return Position(**state["position"])
+        tell_user(f"Resuming after epoch {state['position']['epoch']}.")
+        return FitProgress(**state["position"])
 
 
 def read_checkpoint(checkpoint: Path) -> dict[str, Any] | None:

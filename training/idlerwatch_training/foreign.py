@@ -16,7 +16,7 @@ from idlerwatch.simulation.acoustics import CONTROL_HZ, log_uniform, modulate
 CLIP_S = LOOK_BACK_S
 SAMPLES = CLIP_S * RATE_HZ
 TIMES_S = np.arange(CLIP_S * CONTROL_HZ) / CONTROL_HZ
-"""When gains and angles are given."""
+"""The times at which gains and angles are given."""
 
 
 @cache
@@ -42,14 +42,14 @@ def cycles(rng: np.random.Generator, rate_hz: float, unsteady: float) -> Array:
     return rng.random() + np.cumsum(rates_hz) / CONTROL_HZ
 
 
-def whole_cycles_s(done: Array) -> Array:
-    """The times at which `done`, as from `cycles`, passes each whole number."""
-    return np.interp(np.arange(np.ceil(done[0]), done[-1]), done, TIMES_S)
+def whole_cycles_s(cycles_done: Array) -> Array:
+    """The times at which `cycles_done`, as from `cycles`, passes each whole number."""
+    return np.interp(np.arange(np.ceil(cycles_done[0]), cycles_done[-1]), cycles_done, TIMES_S)
 
 
-def pulses(done: Array, sharpness: float) -> Array:
+def pulses(cycles_done: Array, sharpness: float) -> Array:
     """One pulse from 0 to 1 in each cycle: exp(sharpness (cos(phase) - 1))."""
-    return np.exp(sharpness * (np.cos(2 * np.pi * done) - 1))
+    return np.exp(sharpness * (np.cos(2 * np.pi * cycles_done) - 1))
 
 
 def resonant(rng: np.random.Generator, decay_s: float, echo: float = 0) -> Array:
@@ -95,18 +95,18 @@ def ticks(rng: np.random.Generator) -> Array:
 
 def engine(rng: np.random.Generator) -> Array:
     """Firing pulses of wandering rate, as of an engine or a voice, with noise that follows them."""
-    done = cycles(rng, log_uniform(rng, 30, 400), log_uniform(rng, 0.01, 0.3))
+    cycles_done = cycles(rng, log_uniform(rng, 30, 400), log_uniform(rng, 0.01, 0.3))
     response = resonant(rng, log_uniform(rng, 1e-4, 2e-3), log_uniform(rng, 0.01, 1))
-    firing = blows(whole_cycles_s(done), 1, response)
-    rush = modulate(white(rng), pulses(done, rng.uniform(0.3, 3)))
+    firing = blows(whole_cycles_s(cycles_done), 1, response)
+    rush = modulate(white(rng), pulses(cycles_done, rng.uniform(0.3, 3)))
     return firing / firing.std() + np.float32(log_uniform(rng, 0.1, 3)) * rush
 
 
 def rotor(rng: np.random.Generator) -> Array:
     """Noise that swells smoothly with each blade of a fan or a helicopter, or with the mains."""
     rate_hz = rng.choice([100, 120]) if rng.random() < 0.15 else log_uniform(rng, 4, 80)
-    done = cycles(rng, rate_hz, log_uniform(rng, 1e-4, 0.01))
-    swell = pulses(done, log_uniform(rng, 0.3, 6)) * np.exp(0.3 * wander(rng, 2))
+    cycles_done = cycles(rng, rate_hz, log_uniform(rng, 1e-4, 0.01))
+    swell = pulses(cycles_done, log_uniform(rng, 0.3, 6)) * np.exp(0.3 * wander(rng, 2))
     return modulate(white(rng), swell)
 
 

@@ -22,7 +22,9 @@ def part_of(label: str) -> str:
 def comb_of(label: str) -> str | None:
     """Which of `COMBS` a label knocks at. None if it has no rhythm, or is a user's own word."""
     part = part_of(label)
-    return "outer_race" if part == "raceway_wear" else part if part in COMBS else None
+    if part == "raceway_wear":
+        return "outer_race"
+    return part if part in COMBS else None
 
 
 _STANDARD = {

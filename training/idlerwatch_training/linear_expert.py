@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from idlerwatch.dsp.types import Array
 
 SHRINKAGE = 0.85
-"""How little of the correlation between features is believed. One recording's is not another's."""
+"""How far the covariance is shrunk to its diagonal, as correlations differ by recording."""
 SPECTRUM_SPREAD, ORDERS_SPREAD = 4.0, 1.2
 """Of each discriminant's logits. A machine's resonances stay put when its speed changes, whereas
 a stated speed is often a few percent off, so the spectrum leads."""

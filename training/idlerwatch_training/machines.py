@@ -28,6 +28,7 @@ from idlerwatch_training.foreign import (
 TURN_HZ = (2.5, 33)
 """From a slow belt's large roller to a motor."""
 USUAL_SPEED_ERROR, WORST_SPEED_ERROR = 0.015, 0.065
+"""How far a stated speed is from the true one: a standard deviation, and the limit."""
 HEALTHY_DEPTHS = (0.03, 0.27)
 """Of the lines that real healthy bearings show, and a little more."""
 KNOCK_DB = (-11, 20)
@@ -68,7 +69,8 @@ class Machine:
         own = {"bearing": self.bearing} if self.outer_ring_turns else {"orders": self.orders()}
         rollers: list[dict] = [{"name": "own", "diameter_mm": ROLLER_MM, **own}]
         if self.outer_ring_turns and self.turn_hz < 15:
-            for name in "ab"[: rng.choice(3, p=[0.65, 0.3, 0.05])]:
+            other_types = rng.choice(3, p=[0.65, 0.3, 0.05])
+            for name in ("a", "b")[:other_types]:
                 diameter_mm = ROLLER_MM * rng.uniform(0.75, 1.35)
                 rollers.append({"name": name, "diameter_mm": diameter_mm, "bearing": "6308"})
         speed_m_s = np.pi * ROLLER_MM / 1000 * self.turn_hz * np.exp(speed_error)
@@ -84,7 +86,7 @@ def speed_error(rng: np.random.Generator) -> float:
     return rng.normal(0, USUAL_SPEED_ERROR)
 
 
-class Run:
+class MachineSound:
     """One clip of a machine, whose speed is never quite steady."""
 
     def __init__(self, machine: Machine, rng: np.random.Generator) -> None:

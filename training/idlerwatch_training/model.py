@@ -8,11 +8,11 @@ from torch import Tensor, nn
 from idlerwatch.dsp.features import TIMBRE_BINS, FrontEnd
 from idlerwatch.dsp.features_lines import GROUPS
 from idlerwatch.dsp.features_rhythm import COMBS, KNOWN
-from idlerwatch_training.networks import DefaultNetwork, Inputs, PaperNetwork, Shape
+from idlerwatch_training.networks import DefaultNetwork, TensorInputs, PaperNetwork, Shape
 
 KNOCKING_DEPTH = 0.25
-"""Real healthy bearings show lines up to about this modulation depth, so a fainter is no proof."""
-NEVER = 1e3
+"""Real healthy bearings show lines up to about this modulation depth, so it takes more for a fault."""
+RULED_OUT = 1e3
 """Taken from a logit, it rules the label out."""
 
 
@@ -26,8 +26,11 @@ class Calibrated(nn.Module):
 
 
 class Model(Calibrated):
-    """Where a part knocks deeply, the rhythm expert says which, and the others choose among the
-    labels that this leaves. Otherwise they choose freely. `trust` fills the buffers."""
+    """A calibrated network, with the rules that limit its labels and decide which are trusted.
+
+    Where a part knocks deeply, the rhythm expert names it, and the other experts choose among that
+    part's labels. Otherwise they choose among all labels. The `trust` module fills the buffers.
+    """
 
     def __init__(self, front_end: FrontEnd, shape: Shape, classes: int) -> None:
         kind = DefaultNetwork if front_end.compact else PaperNetwork
@@ -42,27 +45,26 @@ class Model(Calibrated):
         self.usual_timbre = nn.Buffer(torch.zeros(TIMBRE_BINS))
         self.whitening = nn.Buffer(torch.zeros(TIMBRE_BINS, TIMBRE_BINS))
         self.reach = nn.Buffer(torch.zeros(classes))
-        """How far from the usual timbre each label is believed without such a rhythm."""
+        """How far from the usual timbre each label is trusted without such a rhythm."""
 
-    def knocking(self, inputs: Inputs, rhythms: Tensor) -> Tensor:
+    def knocking(self, inputs: TensorInputs, rhythms: Tensor) -> Tensor:
         """(batch, len(COMBS)) probability that each comb knocks deeper than `KNOCKING_DEPTH`."""
         depths = inputs["combs"][..., -GROUPS:].amax(dim=2)  # as ln(1 + 10 depth)
         depths = torch.cat([depths[:, :-1], depths.amax(dim=1, keepdim=True)], dim=1)
         return rhythms.softmax(1)[:, : len(COMBS)] * (depths > math.log1p(10 * KNOCKING_DEPTH))
 
-    def forward(self, inputs: Inputs) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(self, inputs: TensorInputs) -> tuple[Tensor, Tensor, Tensor]:
         """Each label's probability, the part of it that can be trusted, and global attention."""
         logits, attention, rhythms = self.network(inputs)
         logits = (self.belief[:, None] * logits).sum(1)
         probabilities, proven = logits.softmax(1), torch.zeros_like(logits)
         if rhythms is not None:
             unknown = 1 - inputs["combs"][..., KNOWN]
-            logits = logits - NEVER * (unknown @ self.needs)
+            logits = logits - RULED_OUT * (unknown @ self.needs)
             probabilities = logits.softmax(1)
             knocking = self.knocking(inputs, rhythms)
-            by_comb = knocking[..., None] * (logits[:, None] - NEVER * (1 - self.possible)).softmax(
-                2
-            )
+            allowed = logits[:, None] - RULED_OUT * (1 - self.possible)  # (batch, combs, classes)
+            by_comb = knocking[..., None] * allowed.softmax(2)
             probabilities = by_comb.sum(1) + (1 - knocking.sum(1, keepdim=True)) * probabilities
             proven = (by_comb * self.proven).sum(1)
         timbre = (inputs["timbre"] - self.usual_timbre) @ self.whitening

@@ -12,9 +12,9 @@ from idlerwatch.dsp.features import FrontEnd
 from idlerwatch.dsp.features_rhythm import TURN
 from idlerwatch_training.attention import DSA, MultiFrequency
 from idlerwatch_training.linear_expert import LinearExpert
-from idlerwatch_training.rhythm_expert import Outputs, RhythmExpert
+from idlerwatch_training.rhythm_expert import NetworkOutputs, RhythmExpert
 
-Inputs = dict[str, Tensor]
+TensorInputs = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
@@ -45,11 +45,11 @@ class PaperNetwork(nn.Module):
         # The paper gives no unit for its spectrogram. Training sets one, the same for all sound.
         self.unit = nn.Buffer(torch.ones(()))
 
-    def forward(self, inputs: Inputs) -> Outputs:
+    def forward(self, inputs: TensorInputs) -> NetworkOutputs:
         x = inputs["spectrogram"] / self.unit
         h_g, scores = self.whole(x.unsqueeze(1))
         parts = [self.bands(x), h_g[:, 0]] if self.bands else [h_g[:, 0]]
-        return Outputs(self.head(torch.cat(parts, dim=1))[:, None], scores)
+        return NetworkOutputs(self.head(torch.cat(parts, dim=1))[:, None], scores)
 
 
 class DefaultNetwork(nn.Module):
@@ -61,7 +61,7 @@ class DefaultNetwork(nn.Module):
 
     EXPERTS, BAND_BINS, CEPSTRA, WIDTH = 2, 16, 32, 64
     BRANCH_DROPOUT = 0.1
-    """Each branch must be able to decide without the others, or the easiest one would do it all."""
+    """Whole branches are dropped in training, or the network would rely on the easiest alone."""
 
     def __init__(self, front_end: FrontEnd, shape: Shape, classes: int) -> None:
         super().__init__()
@@ -92,7 +92,7 @@ class DefaultNetwork(nn.Module):
         self.head = nn.Linear(2 * self.WIDTH, classes)
         self.linear = LinearExpert(size["spectrum"], size["orders"], classes)
 
-    def forward(self, inputs: Inputs) -> Outputs:
+    def forward(self, inputs: TensorInputs) -> NetworkOutputs:
         x, combs = inputs["spectrogram"], inputs["combs"]
         cepstra = _per_frame(self.cepstrum_norm, x @ self.to_cepstra)
         h_g, scores = self.whole(cepstra.unsqueeze(1))
@@ -105,11 +105,11 @@ class DefaultNetwork(nn.Module):
         texture = torch.cat([inputs["texture"], combs[:, TURN]], dim=1)
         summary = self.rhythm.summary(combs)
         rhythmic = torch.cat([summary, inputs["orders"], inputs["pit"]], dim=1)
-        heard = torch.cat(spectral, dim=1), texture, rhythmic
-        branches = [branch(values) for branch, values in zip(self.branches, heard, strict=True)]
+        branch_inputs = torch.cat(spectral, dim=1), texture, rhythmic
+        branches = [branch(x) for branch, x in zip(self.branches, branch_inputs, strict=True)]
         deep = self.head(self.join(torch.stack(branches, dim=1)))
         logits = torch.stack([deep, self.linear(inputs)], dim=1)
-        return Outputs(logits, scores, self.rhythm.decide(summary))
+        return NetworkOutputs(logits, scores, self.rhythm.decide(summary))
 
 
 def _cosines(bins: int, count: int) -> Tensor:

@@ -30,7 +30,7 @@ class Preset:
     """The deep expert starts from the starter's weights, if it has the same shape."""
     balanced: bool = True
     """Labels are drawn equally often, however many examples each has."""
-    caution: float = 0
+    healthy_share: float = 0
     """Healthy is then drawn as often as this share of the labels together, if that is more."""
     shape: Shape = field(default_factory=Shape)
 
@@ -64,7 +64,7 @@ DEFAULT = Preset(
     batch=64,
     augment=True,
     pretrained=True,
-    caution=1 / 6,
+    healthy_share=1 / 6,
 )
 
 PRESETS = {"default": DEFAULT, "paper": PAPER}

@@ -1,4 +1,4 @@
-"""Telling the user what is going on. Under torchrun, only the first process speaks."""
+"""Telling the user what is going on. Under torchrun, only the first process prints."""
 
 import os
 import sys
@@ -15,7 +15,7 @@ def is_leader() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
-def say(message: str) -> None:
+def tell_user(message: str) -> None:
     if is_leader():
         print(message, file=sys.stderr, flush=True)
 

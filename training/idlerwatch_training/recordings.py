@@ -1,4 +1,4 @@
-"""Finding labelled recordings, reading them, and splitting them honestly."""
+"""Finding labelled recordings, reading them, and holding some out for validation."""
 
 import hashlib
 from collections import Counter, defaultdict
@@ -16,9 +16,10 @@ from idlerwatch.dsp.types import Array
 from idlerwatch.simulation.dataset import MANIFEST
 from idlerwatch_training.labels import Spellings
 from idlerwatch_training.manifest import Recording, completed, read_manifest
-from idlerwatch_training.progress import say
+from idlerwatch_training.progress import tell_user
 
 HELD_OUT_SHARE = 0.15
+"""Enough to calibrate and to stop early on, while most of the data is still learned from."""
 
 
 def sound_files(folder: Path) -> list[Path]:
@@ -52,7 +53,7 @@ def find_recordings(data: Path) -> list[Recording]:
     ]
 
 
-def tidy(recordings: list[Recording], geometry: Geometry, spell: Spellings) -> list[Recording]:
+def normalise(recordings: list[Recording], geometry: Geometry, spell: Spellings) -> list[Recording]:
     """One spelling per label, a group for each, and no copies, which would leak across a split.
 
     `geometry` fills in the speed and the bearing of recordings that have none of their own.
@@ -89,7 +90,7 @@ def usable_windows(path: Path) -> Iterator[Array]:
     except IncompleteRecording as error:
         if not count:
             raise
-        say(f"{error}. Its first {count} s are used.")
+        tell_user(f"{error}. Its first {count} s are used.")
     if not count:
         raise UserError(f"{path}: the first channel is silent")
 

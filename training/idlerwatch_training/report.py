@@ -7,7 +7,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 from PIL import Image
 
@@ -17,10 +16,11 @@ from idlerwatch.diagnosis.faults import CONDITIONS
 from idlerwatch.dsp.bands import split_bands
 from idlerwatch.dsp.spectrogram import PAPER_HOP, weighted_stft
 from idlerwatch.dsp.types import Array
-from idlerwatch_training.evaluate import Evaluation, Window
+from idlerwatch.reports.templates import templates_in
+from idlerwatch_training.evaluate import Evaluation, LabelledWindow
 from idlerwatch_training.recordings import usable_windows
 
-FIGURES = {
+FIGURE_TITLES = {
     "accuracy": "Accuracy, trusted or not",
     "balanced_accuracy": "Balanced accuracy",
     "trusted_share": "Windows trusted",
@@ -52,7 +52,7 @@ def as_text(result: Evaluation) -> str:
             f"{label:{width}}  {precision:>9}  {recall:>6}  {trusted:>7}  {row['windows']:>7}"
         )
     lines.append("")
-    lines += [f"{title:31}{_percent(summary[key]):>7}" for key, title in FIGURES.items()]
+    lines += [f"{title:31}{_percent(summary[key]):>7}" for key, title in FIGURE_TITLES.items()]
     return "\n".join(lines)
 
 
@@ -61,11 +61,7 @@ def write_page(result: Evaluation, classifier: Classifier, out: Path) -> None:
     wrong = [(each.truth, each.answer) for each in confusions]
     right = [(truth, answer) for truth, answer in result.examples if truth == answer]
     pictured = [result.examples[key] for key in wrong[:MAX_PICTURED] + right[:MAX_PICTURED]]
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-    )
+    templates = templates_in(Path(__file__).parent)
     templates.filters["percent"] = _percent
     page = templates.get_template("report.html").render(
         result=result,
@@ -73,7 +69,7 @@ def write_page(result: Evaluation, classifier: Classifier, out: Path) -> None:
         model=classifier,
         data=result.data.resolve(),
         date=datetime.now().astimezone(),
-        figures=FIGURES,
+        figures=FIGURE_TITLES,
         meanings=MEANINGS,
         confusions=confusions,
         examples=[_example(window, classifier) for window in pictured],
@@ -82,7 +78,7 @@ def write_page(result: Evaluation, classifier: Classifier, out: Path) -> None:
         partial.write_text(page, encoding="utf-8", errors="replace")
 
 
-def _example(window: Window, classifier: Classifier) -> dict[str, Any]:
+def _example(window: LabelledWindow, classifier: Classifier) -> dict[str, Any]:
     sound = next(islice(usable_windows(window.recording.path), window.second, None))[None]
     maker = classifier.input_maker([window.recording.geometry])
     inputs = maker.inputs(np.zeros(1, int), sound, split_bands(sound))

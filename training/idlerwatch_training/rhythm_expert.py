@@ -16,7 +16,7 @@ RHYTHMS = (*COMBS, HEALTHY)
 """What it can answer. `healthy` means only that no part is knocking."""
 
 
-class Outputs(NamedTuple):
+class NetworkOutputs(NamedTuple):
     """What any network gives for a batch."""
 
     logits: Tensor
@@ -53,5 +53,5 @@ class RhythmExpert(nn.Module):
         tokens = self.embed(torch.relu(self.describe(combs) + self.which_comb))
         return self.summarise(self.attend(tokens))
 
-    def forward(self, inputs: dict[str, Tensor]) -> Outputs:
-        return Outputs(self.decide(self.summary(inputs["combs"]))[:, None])
+    def forward(self, inputs: dict[str, Tensor]) -> NetworkOutputs:
+        return NetworkOutputs(self.decide(self.summary(inputs["combs"]))[:, None])

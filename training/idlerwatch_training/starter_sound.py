@@ -15,22 +15,23 @@ from idlerwatch.simulation.dataset import recording, site_seed
 from idlerwatch.simulation.defects import MECHANISMS, Defect
 from idlerwatch_training.augment import MICROPHONE_DB
 from idlerwatch_training.channels import any_colour, filtered, mix, recorded, uneven
-from idlerwatch_training.examples import Clip
+from idlerwatch_training.examples import TrainingClip
 from idlerwatch_training.foreign import CLIP_S, foreign_sound, white
 from idlerwatch_training.labels import comb_of
-from idlerwatch_training.machines import Machine, Run, any_bearing, speed_error
+from idlerwatch_training.machines import Machine, MachineSound, any_bearing, speed_error
 
 HELD_OUT_EVERY = 15
+"""One clip in this many is kept for validation."""
 FAR_OFF = (0.12, 0.8)
 """ln of the factor by which a speed is wrong, where no part should be named."""
 TIMBRE_ONLY = [code for code, mechanism in MECHANISMS.items() if not mechanism.part]
 PITS = {"inner_race": 1, "outer_race": 2, "rolling_element": 3}
 """The last digit of a pit's code."""
 
-Heard = tuple[Array, Machine, str]
+LabelledSound = tuple[Array, Machine, str]
 
 
-def _idler(rng: np.random.Generator) -> Heard:
+def _idler(rng: np.random.Generator) -> LabelledSound:
     """The product's own simulator, in any of the 18 conditions."""
     bearing = PAPER_IDLER.bearing if rng.random() < 0.4 else any_bearing(rng)
     assert bearing
@@ -46,13 +47,15 @@ def _idler(rng: np.random.Generator) -> Heard:
     return sound, machine, label
 
 
-def _machine(rng: np.random.Generator) -> Heard:
-    """Any machine: sound, knocking, or with a fault that has no rhythm."""
+def _machine(rng: np.random.Generator) -> LabelledSound:
+    """Any machine: healthy, knocking, or with a fault that has no rhythm."""
     machine, chance = Machine.draw(rng), rng.random()
-    run = Run(machine, rng)
+    run = MachineSound(machine, rng)
     if chance < 0.6:
-        part, pit_mm = str(rng.choice(list(PITS), p=[0.39, 0.39, 0.22])), rng.uniform(0.3, 4)
-        sound, label = run.damaged(part, pit_mm), f"A{np.clip(round(pit_mm), 1, 3)}{PITS[part]}"
+        part = str(rng.choice(list(PITS), p=[0.39, 0.39, 0.22]))
+        pit_mm = rng.uniform(0.3, 4)
+        sound = run.damaged(part, pit_mm)
+        label = f"A{np.clip(round(pit_mm), 1, 3)}{PITS[part]}"
     elif chance < 0.66:
         label = str(rng.choice(["B3", "C1"]))
         sound = run.damaged(str(MECHANISMS[label].part), 0)
@@ -69,44 +72,47 @@ def _machine(rng: np.random.Generator) -> Heard:
     return recorded(sound, any_colour(rng), rng), machine, label
 
 
-def _elsewhere(rng: np.random.Generator) -> Heard:
-    """No machine at all."""
+def _no_machine(rng: np.random.Generator) -> LabelledSound:
+    """Wind, rain, engines and the like, with no bearing in them."""
     sound = white(rng)
     for _ in range(rng.choice(3, p=[0.12, 0.68, 0.2])):
         sound = mix(sound, filtered(foreign_sound(rng), uneven(rng, 8)), rng.uniform(-6, 22))
     return recorded(sound, any_colour(rng), rng), Machine.draw(rng), UNFAMILIAR
 
 
-def _told_badly(machine: Machine, label: str, rng: np.random.Generator) -> tuple[Geometry, str]:
+def _wrongly_described(machine: Machine, label: str, rng: np.random.Generator) -> tuple[Geometry, str]:
     """No geometry, only the speed, or a speed that is far off; and the right label then."""
     chance, comb = rng.random(), comb_of(label)
     if chance < 0.27:
         geometry = Geometry()
     elif chance < 0.47:
         geometry = Geometry(rpm=60 * machine.turn_hz * np.exp(speed_error(rng)))
-        comb = None if comb == "eccentric" else comb
+        if comb == "eccentric":  # the speed alone gives that rate, so the label stands
+            comb = None
     else:
         error = rng.uniform(*FAR_OFF) * rng.choice([-1, 1])
         if comb in PITS and rng.random() < 0.65:  # the worst case: it falls on another part's rate
             orders = {str(part): order for part, order in machine.orders().items()}
             ratio = orders[comb] / orders[rng.choice([part for part in PITS if part != comb])]
-            error = np.log(ratio) if FAR_OFF[0] < abs(np.log(ratio)) < FAR_OFF[1] else error
+            if FAR_OFF[0] < abs(np.log(ratio)) < FAR_OFF[1]:
+                error = np.log(ratio)
         geometry = machine.described(error, rng)
     return geometry, UNIDENTIFIED if comb else label
 
 
-def starter_clips(count: int, seed: int) -> Iterator[list[Clip]]:
+def starter_clips(count: int, seed: int) -> Iterator[list[TrainingClip]]:
     """`count` sounds, each with a fair description of its machine and at times a bad one too."""
     for number in range(count):
-        rng, held_out = np.random.default_rng([seed, number]), number % HELD_OUT_EVERY == 0
-        source = (_idler, _machine, _elsewhere)[rng.choice(3, p=[0.47, 0.41, 0.12])]
+        rng = np.random.default_rng([seed, number])
+        held_out = number % HELD_OUT_EVERY == 0
+        source = (_idler, _machine, _no_machine)[rng.choice(3, p=[0.47, 0.41, 0.12])]
         sound, machine, label = source(rng)
         windows = sound.reshape(CLIP_S, RATE_HZ)
         error = 0 if source is _idler else speed_error(rng)  # the simulator has its own
-        told = [(machine.described(error, rng), label)]
+        descriptions = [(machine.described(error, rng), label)]
         if rng.random() < 0.4:
-            told.append(_told_badly(machine, label, rng))
-        yield [Clip(windows, geometry, name, held_out) for geometry, name in told]
+            descriptions.append(_wrongly_described(machine, label, rng))
+        yield [TrainingClip(windows, geometry, name, held_out) for geometry, name in descriptions]
 
 
 def plain_timbres(sites: int, seed: int) -> Array:

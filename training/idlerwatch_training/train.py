@@ -1,6 +1,7 @@
 """`idlerwatch train`: from recordings to a model file."""
 
 import hashlib
+import math
 import os
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
@@ -18,34 +19,36 @@ from idlerwatch.diagnosis.faults import fault_of
 from idlerwatch.diagnosis.geometry import Geometry
 from idlerwatch.dsp.types import Array
 from idlerwatch_training.calibration import DEEP_FIRST, LINEAR_FIRST
-from idlerwatch_training.examples import SAMPLE_ROWS, Examples, Variety, from_recordings
+from idlerwatch_training.examples import SAMPLE_ROWS, Examples, Augmentation, from_recordings
 from idlerwatch_training.export import export, load_weights
-from idlerwatch_training.fitting import Fitting, Position, process_group, read_checkpoint
+from idlerwatch_training.fitting import Fitting, FitProgress, process_group, read_checkpoint
 from idlerwatch_training.foreign import CLIP_S
 from idlerwatch_training.labels import HEALTHY, Spellings, names_a_fault, part_of
 from idlerwatch_training.manifest import Recording, completed
 from idlerwatch_training.model import Calibrated, Model
 from idlerwatch_training.networks import PaperNetwork
 from idlerwatch_training.presets import DEFAULT, Preset, keeps_weights
-from idlerwatch_training.progress import is_leader, say, track
+from idlerwatch_training.progress import is_leader, tell_user, track
 from idlerwatch_training.recordings import (
     find_recordings,
     held_out_groups,
     sound_files,
-    tidy,
+    normalise,
     usable_windows,
 )
 from idlerwatch_training.trust import mark_rhythms, mark_timbres
 
 FOLD_IN_SHARE = 0.25
 """A held-out share above this is too much of the data to leave unlearned."""
-SITE_CAUTION = 0.35
-"""A faint simulated hiss is much like a healthy idler that was not recorded, which must win."""
+SITE_HEALTHY_SHARE = 0.35
+"""A faint simulated hiss sounds much like a healthy idler that was not recorded. Healthy sound is
+drawn more often than usual, so that such an idler is labelled healthy."""
 MAX_NOISE_S = 600
+"""The noise is held in memory, and this much takes about 100 MB."""
 
 
 @dataclass(frozen=True)
-class Job:
+class TrainingJob:
     out: Path
     data: Path | None = None
     healthy: Path | None = None
@@ -61,12 +64,12 @@ class Job:
         return self.out.with_name(self.out.name + ".checkpoint")
 
 
-def train(job: Job) -> None:
+def train(job: TrainingJob) -> None:
     if job.out.is_dir() or not os.access(job.out.parent, os.W_OK):
         raise UserError(f"{job.out}: cannot be written; give a file name in a folder of yours")
     if job.out.exists() and job.out.suffix.lower() != ".onnx":
         raise UserError(f"{job.out}: exists and is not a model; give a name that ends in .onnx")
-    read_checkpoint(job.checkpoint)
+    read_checkpoint(job.checkpoint)  # a damaged one is reported before the slow preparation
     simulating = bool(job.healthy or (job.init and job.init.card.geometry))
     seconds = _gather(job, simulating)
     facts = _geometry_facts(list(seconds), simulating)
@@ -78,17 +81,18 @@ def train(job: Job) -> None:
     preset = job.preset
     speeds = [bool(recording.geometry.turn_hz) for recording in seconds]
     if any(speeds) and not all(speeds):
-        say("Only some recordings have an rpm, so the model will make less use of the speed.")
+        tell_user("Only some recordings have an rpm, so the model will make less use of the speed.")
     front_end = replace(preset.front_end, uses_speed=all(speeds) and preset.front_end.compact)
-    caution = SITE_CAUTION if simulating else preset.caution
-    job = replace(job, preset=replace(preset, front_end=front_end, caution=caution))
+    healthy_share = SITE_HEALTHY_SHARE if simulating else preset.healthy_share
+    job = replace(job, preset=replace(preset, front_end=front_end, healthy_share=healthy_share))
 
     trained_on = f"{sum(seconds.values()):.0f} s of sound in {len(seconds)} recordings"
-    trained_on += ", with simulated faults laid over the healthy ones" if simulating else ""
-    say(f"Preparing {trained_on}.")
-    variety = Variety(preset.augment, fold_in, _noises(job.noise), facts.get("geometry"))
-    made = from_recordings(seconds, held_out, variety, job.seed)
-    count = sum(-(-int(length) // CLIP_S) for length in seconds.values())
+    if simulating:
+        trained_on += ", with simulated faults laid over the healthy ones"
+    tell_user(f"Preparing {trained_on}.")
+    augmentation = Augmentation(preset.augment, fold_in, _noises(job.noise), facts.get("geometry"))
+    made = from_recordings(seconds, held_out, augmentation, job.seed)
+    count = sum(math.ceil(int(length) / CLIP_S) for length in seconds.values())
     clips = chain.from_iterable(track(made, "Preparing", count))
     examples = Examples(clips, front_end, job.out.parent)
     model = untrained_model(examples, job)
@@ -97,13 +101,14 @@ def train(job: Job) -> None:
     if end.accuracy is not None:
         when = ", before they joined" if fold_in else ""
         score = f"Balanced accuracy on the held-out groups{when}: {end.accuracy:.1%}."
-        score += " Their faults were simulated." if simulating and not job.data else ""
+        if simulating and not job.data:
+            score += " Their faults were simulated."
     if is_leader():
         publish(model, examples, job, trained_on, **facts)
         print(f"Wrote {job.out}. {score}")
 
 
-def untrained_model(examples: Examples, job: Job) -> Model:
+def untrained_model(examples: Examples, job: TrainingJob) -> Model:
     """A model with the weights that training starts from, and its grounds for trust."""
     preset, labels = job.preset, examples.labels
     torch.manual_seed(job.seed)
@@ -112,21 +117,19 @@ def untrained_model(examples: Examples, job: Job) -> Model:
     sample = np.random.default_rng(job.seed).permutation(familiar)[:SAMPLE_ROWS]
     if preset.front_end.compact:
         model.belief[:] = torch.tensor(DEEP_FIRST if examples.simulated.any() else LINEAR_FIRST)
-        same_network = (preset.shape, preset.front_end.hop) == (
-            DEFAULT.shape,
-            DEFAULT.front_end.hop,
-        )
+        same_hop = preset.front_end.hop == DEFAULT.front_end.hop
+        same_network = same_hop and preset.shape == DEFAULT.shape
         part = "network." if same_network and preset.pretrained else "network.rhythm."
         load_weights(model, labels, Classifier(), part)
     if job.init and keeps_weights(job.init.card):
         load_weights(model, labels, job.init)
     elif job.init:
-        say(f"{job.init.path} has an earlier network, so its weights cannot be used.")
+        tell_user(f"{job.init.path} has an earlier network, so its weights cannot be used.")
     elif isinstance(model.network, PaperNetwork):
         peaks = examples.column("spectrogram", sample[:100]).max(axis=(1, 2))
         model.network.unit.fill_(float(np.mean(peaks)) / PaperNetwork.USUAL_PEAK)
     if job.init and (lost := [label for label in job.init.labels if label not in labels]):
-        say(f"The data has no {', '.join(lost)}, so the new model will not know these.")
+        tell_user(f"The data has no {', '.join(lost)}, so the new model will not know these.")
 
     recorded = np.flatnonzero(~examples.varied & ~examples.simulated)
     mark_timbres(model, examples, sample, recorded)
@@ -135,7 +138,7 @@ def untrained_model(examples: Examples, job: Job) -> Model:
     return model
 
 
-def fit(model: Calibrated, examples: Examples, job: Job, fold_in: bool = False) -> Position:
+def fit(model: Calibrated, examples: Examples, job: TrainingJob, fold_in: bool = False) -> FitProgress:
     """Train and calibrate, from the checkpoint if it is of the same data, options and start."""
     preset = job.preset
     options = (examples.labels, preset.front_end, preset.shape, preset.epochs, job.seed, fold_in)
@@ -151,7 +154,7 @@ def fit(model: Calibrated, examples: Examples, job: Job, fold_in: bool = False) 
     return end
 
 
-def publish(model: Model, examples: Examples, job: Job, trained_on: str, **facts: Any) -> None:
+def publish(model: Model, examples: Examples, job: TrainingJob, trained_on: str, **facts: Any) -> None:
     export(model, examples.labels, job.out, trained_on, **facts)
     job.checkpoint.unlink(missing_ok=True)
 
@@ -180,7 +183,7 @@ def _geometry_facts(recordings: list[Recording], simulating: bool) -> dict[str, 
     return {"geometry": slowest, "turns_hz": (slowest.turn_hz, fastest_hz)}
 
 
-def _gather(job: Job, simulating: bool) -> dict[Recording, float]:
+def _gather(job: TrainingJob, simulating: bool) -> dict[Recording, float]:
     """Every recording with its length. All are opened now, so a bad one stops the run early."""
     found = find_recordings(job.data) if job.data else []
     if job.healthy and job.healthy.suffix.lower() in (".csv", ".xlsx"):
@@ -192,7 +195,7 @@ def _gather(job: Job, simulating: bool) -> dict[Recording, float]:
         found = [replace(recording, label=part_of(spell(recording.label))) for recording in found]
     if job.init and job.init.card.geometry:
         geometry = completed(geometry, job.init.card.geometry)
-    recordings = tidy(found, geometry, spell)
+    recordings = normalise(found, geometry, spell)
     labels = {recording.label for recording in recordings} - {UNFAMILIAR}
     if simulating and HEALTHY not in labels:
         raise UserError("there is no healthy recording to lay faults over; add --healthy DIR")
@@ -202,7 +205,7 @@ def _gather(job: Job, simulating: bool) -> dict[Recording, float]:
             "two; with healthy sound alone, use --healthy"
         )
     if all(map(fault_of, labels)):
-        say("No label is `healthy`, so the model will hear a fault in every idler.")
+        tell_user("No label is `healthy`, so the model will hear a fault in every idler.")
     return {recording: duration_s(recording.path) or 1.0 for recording in recordings}
 
 
@@ -229,7 +232,7 @@ def _noises(folder: Path | None) -> list[Array]:
 
 def _describe_split(recordings: list[Recording], held_out: set[str], fold_in: bool) -> None:
     if not held_out:
-        say(
+        tell_user(
             "No honest split is possible: holding out any group or recording would leave a label "
             "with nothing to learn from. Training uses everything, with no accuracy figure, "
             "early stopping or calibration. Add recordings of other idlers or days."
@@ -237,7 +240,7 @@ def _describe_split(recordings: list[Recording], held_out: set[str], fold_in: bo
         return
     groups = len({recording.group for recording in recordings})
     later = " They join the training for the last epochs." if fold_in else ""
-    say(f"Holding out {len(held_out)} of {groups} groups of recordings for validation.{later}")
+    tell_user(f"Holding out {len(held_out)} of {groups} groups of recordings for validation.{later}")
     tested = {recording.label for recording in recordings if recording.group in held_out}
     if untested := sorted({recording.label for recording in recordings} - tested):
-        say(f"No honest split is possible for {', '.join(untested)}, which the figures leave out.")
+        tell_user(f"No honest split is possible for {', '.join(untested)}, which the figures leave out.")
