@@ -81,7 +81,9 @@ def score_peers(folds, seeds):
     scores = {}
     for seed in seeds:
         for name, peer in peers(seed).items():
-            predicted = np.concatenate([peer.fit(*learn).predict(test[0]) for learn, test in tables])
+            predicted = np.concatenate(
+                [peer.fit(*learn).predict(test[0]) for learn, test in tables]
+            )
             scores.setdefault(name, []).append(balanced_accuracy_score(truth, predicted))
     return scores
 

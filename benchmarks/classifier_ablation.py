@@ -23,7 +23,7 @@ from idlerwatch.audio.decode import duration_s
 from idlerwatch.diagnosis.classifier import MIN_SUPPORT
 from idlerwatch_training import starter
 from idlerwatch_training.attention import DSA
-from idlerwatch_training.examples import Examples, Augmentation, from_recordings
+from idlerwatch_training.examples import Augmentation, Examples, from_recordings
 from idlerwatch_training.labels import HEALTHY, comb_of
 from idlerwatch_training.rhythm_expert import RHYTHMS
 from idlerwatch_training.train import TrainingJob, fit, untrained_model
@@ -87,7 +87,9 @@ def experts(name, folds, folder):
             deep, linear = model.eval().network(inputs).logits.argmax(2).T
             answers[title] += [examples.labels[index] for index in deep]
         answers["linear"] += [examples.labels[index] for index in linear]
-    scores = (f"{k} {balanced_accuracy_score(truth, predicted):.1%}" for k, predicted in answers.items())
+    scores = (
+        f"{k} {balanced_accuracy_score(truth, predicted):.1%}" for k, predicted in answers.items()
+    )
     print(f"| {name} | {' | '.join(scores)} |", flush=True)
 
 

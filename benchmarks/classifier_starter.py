@@ -42,7 +42,11 @@ TWO_ROLLERS = Geometry(
         {"name": "centre", "diameter_mm": 178, "bearing": "6310"},
     ],
 )
-GEOMETRIES = {"the paper's idler": PAPER_IDLER, "two roller types": TWO_ROLLERS, "nothing": Geometry()}
+GEOMETRIES = {
+    "the paper's idler": PAPER_IDLER,
+    "two roller types": TWO_ROLLERS,
+    "nothing": Geometry(),
+}
 FAR_OFF = (0.5, 0.7, 0.85, 1.2, 1.5, 2)
 
 

@@ -80,10 +80,12 @@ FINDINGS = st.builds(
 @given(st.lists(st.lists(FINDINGS, max_size=1), max_size=6))
 def test_merging_never_hides_a_microphone_or_lowers_its_alarm(heard):
     verdicts = [at(6 * number, *findings) for number, findings in enumerate(heard)]
-    jobs = work_list(verdicts)
+    items = work_list(verdicts)
     for each in (v for v in verdicts if v.standing):
-        (job,) = [job for job in jobs if each.idler in (job.verdict.idler, *job.also_heard_by)]
-        assert job.verdict.alarm >= each.alarm
+        (item,) = [
+            item for item in items if each.idler in (item.verdict.idler, *item.also_heard_by)
+        ]
+        assert item.verdict.alarm >= each.alarm
 
 
 @pytest.fixture

@@ -18,7 +18,12 @@ from idlerwatch_training.augment import FaultLayer
 from idlerwatch_training.evaluate import Evaluation, LabelledWindow, evaluate
 from idlerwatch_training.labels import Spellings
 from idlerwatch_training.manifest import Recording, read_manifest
-from idlerwatch_training.recordings import find_recordings, held_out_groups, normalise, usable_windows
+from idlerwatch_training.recordings import (
+    find_recordings,
+    held_out_groups,
+    normalise,
+    usable_windows,
+)
 from idlerwatch_training.report import write_page
 
 
@@ -107,7 +112,8 @@ def test_a_copy_counts_once_and_may_not_have_two_labels(data, tmp_path):
     original = next((data / "A0").iterdir())
     copy = Path(shutil.copy(original, tmp_path / "copy.wav"))
     assert (
-        len(normalise([Recording(original, "ok"), Recording(copy, "OK")], Geometry(), Spellings())) == 1
+        len(normalise([Recording(original, "ok"), Recording(copy, "OK")], Geometry(), Spellings()))
+        == 1
     )
     with pytest.raises(UserError, match=r"both ok and cage \(as .*copy.wav"):
         normalise([Recording(original, "ok"), Recording(copy, "cage")], Geometry(), Spellings())
@@ -116,7 +122,9 @@ def test_a_copy_counts_once_and_may_not_have_two_labels(data, tmp_path):
 def test_a_row_keeps_its_own_speed_and_bearing_and_is_given_those_it_lacks(tmp_path):
     rows = ["a.wav,ok,,,", "b.wav,ok,600,,", "c.wav,ok,,6308,", 'd.wav,ok,900,,"Cage=0.4"']
     listed = read_manifest(manifest(tmp_path, "\n".join(["path,label,rpm,bearing,orders", *rows])))
-    cages_hz = [r.geometry.fault_rates_hz()["cage"] for r in normalise(listed, PAPER_IDLER, Spellings())]
+    cages_hz = [
+        r.geometry.fault_rates_hz()["cage"] for r in normalise(listed, PAPER_IDLER, Spellings())
+    ]
     assert cages_hz == pytest.approx([0.6167 * 5.722, 6.167, 0.6160 * 5.722, 6], rel=1e-3)
 
 

@@ -294,7 +294,7 @@ def test_a_hub_serves_every_list_but_changes_nothing_and_has_no_sound(tmp_path):
             assert ask(server, path, post=IDLER).status == 403
         assert ask(server, "/export/training.zip").status == 403
         site.dashboard = "javascript:alert(1)//"
-        assert json.loads(ask(server, "/api/idler", IDLER).body)["at_its_pc"] is None
+        assert json.loads(ask(server, "/api/idler", IDLER).body)["page_on_its_pc"] is None
 
 
 def test_the_overview_of_5000_microphones_is_small_once_the_page_has_the_layout(site, server):
@@ -318,7 +318,7 @@ def test_without_the_history_the_planner_lists_what_stands_and_says_so(tmp_path)
 
 
 def test_the_events_export_is_whole_and_notes_stay_text(site, server, monkeypatch):
-    monkeypatch.setattr(exports, "ROWS_PER_TURN", 2)
+    monkeypatch.setattr(exports, "ROWS_PER_BATCH", 2)
     others = [site.tell("002", condition=c) for c in ("ok", "stopped", "ok", "watch")]
     ask(server, "/api/replaced", post=IDLER | {"note": '@SUM(1), "ü"\nmore'})
     replaced, *rows = table(ask(server, "/export/events.csv"))

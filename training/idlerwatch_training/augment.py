@@ -107,4 +107,6 @@ class FaultLayer:
         defect = Defect(mechanism, self._geometry, rng, echo=log_uniform(rng, 0.01, 0.6))
         own = np.concatenate([defect.second(turn_hz) for _ in range(len(sound) // RATE_HZ)])
         own = filtered(own, uneven(rng, 8 if mechanism.knocks else 3))
-        return mix(sound, own, rng.uniform(*(LAID_KNOCK_DB if mechanism.knocks == 1 else LAID_FAULT_DB)))
+        return mix(
+            sound, own, rng.uniform(*(LAID_KNOCK_DB if mechanism.knocks == 1 else LAID_FAULT_DB))
+        )

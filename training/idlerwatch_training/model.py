@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from idlerwatch.dsp.features import TIMBRE_BINS, FrontEnd
 from idlerwatch.dsp.features_lines import GROUPS
 from idlerwatch.dsp.features_rhythm import COMBS, KNOWN
-from idlerwatch_training.networks import DefaultNetwork, TensorInputs, PaperNetwork, Shape
+from idlerwatch_training.networks import DefaultNetwork, PaperNetwork, Shape, TensorInputs
 
 KNOCKING_DEPTH = 0.25
-"""Real healthy bearings show lines up to about this modulation depth, so it takes more for a fault."""
+"""Real healthy bearings show lines up to about this modulation depth, so a fault needs more."""
 RULED_OUT = 1e3
 """Taken from a logit, it rules the label out."""
 

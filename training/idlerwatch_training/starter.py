@@ -22,7 +22,7 @@ from idlerwatch_training.train import TrainingJob, fit, publish
 from idlerwatch_training.trust import domain, mark_rhythms
 
 SEED = 1_000_003
-"""No data set of `idlerwatch simulated_examples` shares a site with the starter unless given this seed."""
+"""No data set of `idlerwatch simulate` shares a site with the starter unless given this seed."""
 CLIPS, PLAIN_SITES = 20_000, 400
 PRESET = replace(
     DEFAULT,
@@ -38,7 +38,9 @@ def simulated_examples(clips: int, folder: Path) -> Examples:
     return Examples(chain.from_iterable(made), PRESET.front_end, folder)
 
 
-def train_rhythm_expert(examples: Examples, job: TrainingJob, attention: bool = True) -> RhythmExpert:
+def train_rhythm_expert(
+    examples: Examples, job: TrainingJob, attention: bool = True
+) -> RhythmExpert:
     by_comb = examples.regrouped(RHYTHMS, lambda label: comb_of(label) or HEALTHY, "combs")
     torch.manual_seed(job.seed)
     expert = RhythmExpert(examples.column("combs", np.array(0)).shape[-1], attention)

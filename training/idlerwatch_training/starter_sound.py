@@ -80,7 +80,9 @@ def _no_machine(rng: np.random.Generator) -> LabelledSound:
     return recorded(sound, any_colour(rng), rng), Machine.draw(rng), UNFAMILIAR
 
 
-def _wrongly_described(machine: Machine, label: str, rng: np.random.Generator) -> tuple[Geometry, str]:
+def _wrongly_described(
+    machine: Machine, label: str, rng: np.random.Generator
+) -> tuple[Geometry, str]:
     """No geometry, only the speed, or a speed that is far off; and the right label then."""
     chance, comb = rng.random(), comb_of(label)
     if chance < 0.27:

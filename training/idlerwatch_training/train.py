@@ -19,9 +19,9 @@ from idlerwatch.diagnosis.faults import fault_of
 from idlerwatch.diagnosis.geometry import Geometry
 from idlerwatch.dsp.types import Array
 from idlerwatch_training.calibration import DEEP_FIRST, LINEAR_FIRST
-from idlerwatch_training.examples import SAMPLE_ROWS, Examples, Augmentation, from_recordings
+from idlerwatch_training.examples import SAMPLE_ROWS, Augmentation, Examples, from_recordings
 from idlerwatch_training.export import export, load_weights
-from idlerwatch_training.fitting import Fitting, FitProgress, process_group, read_checkpoint
+from idlerwatch_training.fitting import FitProgress, Fitting, process_group, read_checkpoint
 from idlerwatch_training.foreign import CLIP_S
 from idlerwatch_training.labels import HEALTHY, Spellings, names_a_fault, part_of
 from idlerwatch_training.manifest import Recording, completed
@@ -32,8 +32,8 @@ from idlerwatch_training.progress import is_leader, tell_user, track
 from idlerwatch_training.recordings import (
     find_recordings,
     held_out_groups,
-    sound_files,
     normalise,
+    sound_files,
     usable_windows,
 )
 from idlerwatch_training.trust import mark_rhythms, mark_timbres
@@ -138,7 +138,9 @@ def untrained_model(examples: Examples, job: TrainingJob) -> Model:
     return model
 
 
-def fit(model: Calibrated, examples: Examples, job: TrainingJob, fold_in: bool = False) -> FitProgress:
+def fit(
+    model: Calibrated, examples: Examples, job: TrainingJob, fold_in: bool = False
+) -> FitProgress:
     """Train and calibrate, from the checkpoint if it is of the same data, options and start."""
     preset = job.preset
     options = (examples.labels, preset.front_end, preset.shape, preset.epochs, job.seed, fold_in)
@@ -154,7 +156,9 @@ def fit(model: Calibrated, examples: Examples, job: TrainingJob, fold_in: bool =
     return end
 
 
-def publish(model: Model, examples: Examples, job: TrainingJob, trained_on: str, **facts: Any) -> None:
+def publish(
+    model: Model, examples: Examples, job: TrainingJob, trained_on: str, **facts: Any
+) -> None:
     export(model, examples.labels, job.out, trained_on, **facts)
     job.checkpoint.unlink(missing_ok=True)
 
@@ -240,7 +244,11 @@ def _describe_split(recordings: list[Recording], held_out: set[str], fold_in: bo
         return
     groups = len({recording.group for recording in recordings})
     later = " They join the training for the last epochs." if fold_in else ""
-    tell_user(f"Holding out {len(held_out)} of {groups} groups of recordings for validation.{later}")
+    tell_user(
+        f"Holding out {len(held_out)} of {groups} groups of recordings for validation.{later}"
+    )
     tested = {recording.label for recording in recordings if recording.group in held_out}
     if untested := sorted({recording.label for recording in recordings} - tested):
-        tell_user(f"No honest split is possible for {', '.join(untested)}, which the figures leave out.")
+        tell_user(
+            f"No honest split is possible for {', '.join(untested)}, which the figures leave out."
+        )

@@ -50,7 +50,9 @@ def mark_timbres(model: Model, examples: Examples, sample: Array, recorded: Arra
             model.reach[index] = float(np.quantile(own, SITE_HEALTHY_QUANTILE))
         elif index in examples.targets[recorded]:
             model.reach[index] = RECORDED_REACH
-        elif label not in PROVING_COMBS:  # those need depth, since healthy bearings have faint lines
+        elif (
+            label not in PROVING_COMBS
+        ):  # those need depth, since healthy bearings have faint lines
             model.reach[index] = SIMULATED_REACH
 
 

@@ -17,7 +17,7 @@ commands = typer.Typer()
 @commands.command()
 def analyze(
     files: Annotated[list[Path], typer.Argument(help="Recordings, or folders of them.")],
-    bearing: options.Bearing = None,
+    bearing: options.BearingName = None,
     belt_speed: options.BeltSpeed = None,
     roller_diameter: options.RollerDiameter = None,
     roller: options.Rollers = None,
@@ -45,7 +45,7 @@ def analyze(
         bearing, belt_speed, roller_diameter, rpm, orders, frequency, roller
     )
     if report and report.suffix.lower() not in (".html", ".htm"):
-        raise UserError(f"--report: {report} must end in .html, lest it overwrite a recording")
+        raise UserError(f"--report: {report} must end in .html, so that it overwrites no recording")
     if report and not report.parent.is_dir():
         raise UserError(f"--report: there is no folder {report.parent}")
     walk_m = _parse_walk(walk) if walk is not None else None
@@ -54,7 +54,7 @@ def analyze(
     if walk_m and (windows or baseline or frequency):
         raise UserError("--walk: it cannot be used with --windows, --baseline or --frequency")
 
-    from idlerwatch.cli.results import Results
+    from idlerwatch.cli.results import ResultPrinter
     from idlerwatch.recordings.analysis import Analyzer
     from idlerwatch.recordings.batch import expand
     from idlerwatch.recordings.walk import Walk
@@ -64,20 +64,20 @@ def analyze(
     baselines, _, errors = expand(baseline or [])
     if errors:
         raise errors[0]
-    results = Results(as_json=as_json, windows=windows, components=separate)
+    printer = ResultPrinter(as_json=as_json, windows=windows, components=separate)
     if walk_m:
-        analyses = results.gather_walk(Walk(*walk_m, geometry, model, channel or 1), files[0])
+        analyses = printer.analyze_walk(Walk(*walk_m, geometry, model, channel or 1), files[0])
     else:
-        analyses = results.gather(Analyzer(geometry, model, baselines, channel), files)
+        analyses = printer.analyze_files(Analyzer(geometry, model, baselines, channel), files)
     if report:
         from idlerwatch.reports.survey import Setup, write_survey
 
-        write_survey(analyses, report, results.failures, Setup(geometry, model, baselines, walk_m))
+        write_survey(analyses, report, printer.failures, Setup(geometry, model, baselines, walk_m))
     else:
-        for _ in analyses:
+        for _ in analyses:  # the work is done, and printed, as they are taken
             pass
-    results.print_table()
-    if results.failures:
+    printer.print_table()
+    if printer.failures:
         raise typer.Exit(1)
 
 

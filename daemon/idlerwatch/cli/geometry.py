@@ -9,7 +9,7 @@ from idlerwatch.core.errors import UserError
 if TYPE_CHECKING:
     from idlerwatch.diagnosis.geometry import Geometry
 
-Bearing = Annotated[str | None, typer.Option("--bearing", help="Designation, such as 6204.")]
+BearingName = Annotated[str | None, typer.Option("--bearing", help="Designation, such as 6204.")]
 BeltSpeed = Annotated[float | None, typer.Option("--belt-speed", help="In m/s.")]
 RollerDiameter = Annotated[float | None, typer.Option("--roller-diameter", help="In mm.")]
 Rollers = Annotated[

@@ -34,7 +34,9 @@ def load_replay(config_file: Path, speed_log: Path | None = None) -> Replay:
 
 
 def json_line(verdict: Verdict) -> str:
-    return f'{{"second":{verdict.time.timestamp():.0f},{verdict.model_dump_json()[1:]}'
+    """The published message with `second` in front, spliced in as text for speed."""
+    fields = verdict.model_dump_json().removeprefix("{")
+    return f'{{"second":{verdict.time.timestamp():.0f},{fields}'
 
 
 def text_line(verdict: Verdict) -> str:

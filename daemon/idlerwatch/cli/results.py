@@ -6,15 +6,13 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
 
-from idlerwatch import RATE_HZ
 from idlerwatch.audio.decode import duration_s
-from idlerwatch.audio.encode import write_sound
+from idlerwatch.cli.components import write_component
 from idlerwatch.cli.tables import STYLES
 from idlerwatch.core.errors import UserError
 from idlerwatch.core.messages import Verdict
@@ -24,11 +22,14 @@ from idlerwatch.recordings.times import span_words
 from idlerwatch.recordings.walk import Walk
 
 NAMED_FILES = 10
+"""Files that are passed over are listed by name up to this many."""
 PIPE_WIDTH = 10_000
 """Nothing is wrapped for a pipe, so that each result stays on one line."""
 
 
-class Results:
+class ResultPrinter:
+    """Runs an analysis with a progress bar, prints each result and passes it on."""
+
     def __init__(self, *, as_json: bool, windows: bool, components: Path | None) -> None:
         self.failures: list[str] = []
         self._as_json, self._windows, self._components = as_json, windows, components
@@ -43,7 +44,7 @@ class Results:
             disable=streaming or not sys.stderr.isatty(),
         )
 
-    def gather(self, analyzer: Analyzer, paths: list[Path]) -> Iterator[Analysis]:
+    def analyze_files(self, analyzer: Analyzer, paths: list[Path]) -> Iterator[Analysis]:
         files, others, errors = expand(paths)
         if others:
             names = ", ".join(str(path) for path in others[:NAMED_FILES])
@@ -59,15 +60,15 @@ class Results:
         task = self._progress.add_task("Recordings", total=len(files), visible=len(files) > 1)
         with self._progress:
             for outcomes in batches:
-                yield from self._take(outcomes)
+                yield from self._report(outcomes)
                 self._progress.advance(task)
 
-    def gather_walk(self, walk: Walk, file: Path) -> Iterator[Analysis]:
+    def analyze_walk(self, walk: Walk, file: Path) -> Iterator[Analysis]:
         self._walking = True
         task = self._progress.add_task("Listening", total=duration_s(file))
         analyses = walk.analyze(file, lambda second: self._progress.update(task, completed=second))
         with self._progress:
-            yield from self._take(outcomes_of(analyses))
+            yield from self._report(outcomes_of(analyses))
 
     def _second_by_second(self, analyzer: Analyzer, file: Path) -> Iterator[Analysis]:
         task = self._progress.add_task("Listening", total=duration_s(file))
@@ -90,7 +91,7 @@ class Results:
         self.failures.append(str(error))
         print(f"idlerwatch: {error}", file=sys.stderr)
 
-    def _take(self, outcomes: Iterable[Outcome]) -> Iterator[Analysis]:
+    def _report(self, outcomes: Iterable[Outcome]) -> Iterator[Analysis]:
         """One file's outcomes."""
         lines: dict[int, dict[str, Any]] = {}
         for outcome in outcomes:
@@ -98,7 +99,7 @@ class Results:
                 self._fail(outcome)
                 continue
             if self._components:
-                _write_component(outcome, self._components)
+                write_component(outcome, self._components)
             if not self._windows:
                 self._show(outcome, lines)
             yield outcome
@@ -106,7 +107,10 @@ class Results:
             _print_json(line)
 
     def _show(self, analysis: Analysis, lines: dict[int, dict[str, Any]]) -> None:
-        """In JSON, a walk has a line for each finding. Otherwise they gather in `lines`."""
+        """Add a row to the table or, in JSON, a finding to its channel's entry in `lines`.
+
+        A walk's findings are printed at once, each as a line of its own.
+        """
         file, channel, verdict = analysis.file, analysis.channel, analysis.verdict
         if not self._as_json:
             when = span_words(analysis.start_s, analysis.end_s)
@@ -114,9 +118,11 @@ class Results:
             return
         span: dict[str, Any] = {"start_s": analysis.start_s, "end_s": analysis.end_s}
         line = _json_line(file, channel, verdict) | span
-        findings = line["findings"] = [each | span for each in line["findings"][:1]]
-        if not self._walking:
-            lines.setdefault(channel, line | {"findings": []})["findings"] += findings
+        line["findings"] = [each | span for each in line["findings"][:1]]
+        if not self._walking and channel in lines:
+            lines[channel]["findings"] += line["findings"]
+        elif not self._walking:
+            lines[channel] = line
         elif verdict.condition == "ok":
             print(f"{file}: {verdict.reason}", file=sys.stderr)
         else:
@@ -156,24 +162,3 @@ def _json_line(file: Path, channel: int, verdict: Verdict) -> dict[str, Any]:
 
 def _print_json(line: dict[str, Any]) -> None:
     print(json.dumps(line), flush=True)
-
-
-def _write_component(analysis: Analysis, folder: Path) -> None:
-    found = analysis.verdict.cross_check
-    if not (found and found.frequency_hz and len(analysis.excerpt)):
-        print(
-            f"{analysis.file}: no rhythm to separate in channel {analysis.channel}", file=sys.stderr
-        )
-        return
-    from idlerwatch.dsp.separation import separate  # SciPy's signal module is slow to import
-
-    sound = np.diff(analysis.excerpt / 32768)  # tilted, or the belt's rumble takes every component
-    component, _ = separate(sound, RATE_HZ, found.frequency_hz, rank=6)
-    folder.mkdir(parents=True, exist_ok=True)
-    stem = f"{analysis.file.stem}-ch{analysis.channel}-{found.fault}"
-    target, copy = folder / f"{stem}.wav", 1
-    while target.exists():
-        copy += 1
-        target = folder / f"{stem}-{copy}.wav"
-    write_sound(target, [0.9 * component / np.abs(component).max()])
-    print(f"Wrote {target}", file=sys.stderr)

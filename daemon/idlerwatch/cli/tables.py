@@ -51,7 +51,7 @@ def summary(verdict: dict[str, Any]) -> list[str]:
 def print_status(report: dict[str, Any]) -> None:
     uptime = timedelta(seconds=report["uptime_s"])
     print(f"{report['site']}/{report['node']}: up {uptime}, model {report['model']}")
-    for conveyor, model in report.get("conveyor_models", {}).items():
+    for conveyor, model in report["conveyor_models"].items():
         print(f"{conveyor}: model {model}")
     if report["dashboard"]:
         print(f"dashboard: {report['dashboard']}")
@@ -60,7 +60,7 @@ def print_status(report: dict[str, Any]) -> None:
         print(f"{name}: {link['broker']}, {state}, {link['queued']} waiting")
     if not report["links"]:
         print("mqtt: no broker is configured")
-    for problem in report.get("problems", []):  # a daemon from before an upgrade has none
+    for problem in report["problems"]:
         print(f"PROBLEM: {problem}")
     print()
     print_columns(

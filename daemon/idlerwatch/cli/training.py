@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from idlerwatch.cli.geometry import (
-    Bearing,
+    BearingName,
     BeltSpeed,
     Orders,
     RollerDiameter,
@@ -32,7 +32,7 @@ Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed rep
 @commands.command()
 def simulate(
     out_dir: Annotated[Path, typer.Argument(help="A new or empty folder.")],
-    bearing: Bearing = None,
+    bearing: BearingName = None,
     belt_speed: BeltSpeed = None,
     roller_diameter: RollerDiameter = None,
     rpm: Rpm = None,
@@ -70,7 +70,7 @@ def train(
         Path | None,
         typer.Option(help="Healthy recordings, to lay simulated faults over. Needs the geometry."),
     ] = None,
-    bearing: Bearing = None,
+    bearing: BearingName = None,
     belt_speed: BeltSpeed = None,
     roller_diameter: RollerDiameter = None,
     rpm: Rpm = None,
@@ -125,7 +125,7 @@ def train(
         shape=replace(recipe.shape, **shape),
         epochs=epochs or recipe.epochs,
     )
-    training.train(training.Job(out, data, healthy, geometry, noise, start, recipe, seed))
+    training.train(training.TrainingJob(out, data, healthy, geometry, noise, start, recipe, seed))
 
 
 def _for_recordings(
@@ -138,7 +138,8 @@ def _for_recordings(
 ) -> "Geometry":
     """The geometry options. Here a bearing needs no speed, since a manifest may give each one."""
     if rpm is None and belt_speed is None and roller_diameter is None and not rollers:
-        return parse_geometry(bearing, None, None, 60, orders).model_copy(update={"rpm": None})
+        at_any_speed = parse_geometry(bearing, None, None, rpm=60, orders=orders)
+        return at_any_speed.model_copy(update={"rpm": None})
     return parse_geometry(bearing, belt_speed, roller_diameter, rpm, orders, rollers=rollers)
 
 
@@ -153,7 +154,7 @@ def evaluate(
     belt_speed: BeltSpeed = None,
     roller_diameter: RollerDiameter = None,
     rpm: Rpm = None,
-    bearing: Bearing = None,
+    bearing: BearingName = None,
     orders: Orders = None,
     roller: Rollers = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,

@@ -16,20 +16,21 @@ from idlerwatch.recordings.walk_track import Knock
 TAIL_M, TAIL_DEVIATIONS = (2.4, 4.8), 3.0
 """A roller's knock is still this clear at these distances on both sides. A burst of some other
 noise has no such tails."""
-OUTSHONE = 3.0
-"""Beside the same knock at this many times its level, a peak is only a ripple on its flank."""
-SAME_RATE, MOST_MULTIPLE = 0.025, 5
+LOUDER_NEARBY = 3.0
+"""A peak is no pass if the same knock is this many times as loud a few seconds away."""
+RATE_TOLERANCE, MOST_MULTIPLE = 0.025, 5
 """A search may take a knock at its own rate or at a small multiple, to within this fraction."""
-ACROSS_M = np.array([0.7, 1.0, 1.4, 2.0])
+FROM_PATH_M = np.array([0.7, 1.0, 1.4, 2.0])
 """How far from the path a roller may be."""
 SWELL_M = 4.0
 """A steady noise is judged over this distance to either side."""
 LEAST_SWELL_DB = 3.0
 """The belt's own noise varies by less over such a distance."""
-RESTLESS_S, CHANGE_S, OVER_RESTLESS = 45, 3, 4.0
-"""Within the first of these times, the band has some usual change over the second. A swell must be
-this many times that, since gusts and traffic make swells of their own."""
-MISFIT = 0.12
+SURROUNDING_S, CHANGE_S = 45, 3
+"""A band's usual change is its median change over `CHANGE_S`, within `SURROUNDING_S` of a swell."""
+OVER_USUAL_CHANGE = 4.0
+"""A swell must be this many times the usual change, since gusts and traffic make swells too."""
+MOST_MISFIT = 0.12
 """A swell may stray from its shape by this share of its height, both in dB."""
 SAME_ROLLER_M = 2.5
 """A swell this near to another, or to a knock, is the same fault."""
@@ -50,7 +51,7 @@ class Pass:
 
 
 def find_passes(knocks: list[Knock], steady: Array, pace_m_s: float) -> list[Pass]:
-    """From what a `Track` has kept, in the order in which they were heard."""
+    """From what a `WalkTracker` has kept, in the order in which they were heard."""
     passes: list[Pass] = []
     for knock in sorted(knocks, key=lambda knock: -knock.swing):
         if peak := _peak(knock, pace_m_s):
@@ -69,8 +70,10 @@ def _peak(knock: Knock, pace_m_s: float) -> Pass | None:
     levels, times_s = knock.levels, knock.times_s
     at = int(np.flatnonzero(times_s == knock.time_s)[0])
     low = np.flatnonzero(levels <= 0.5)
-    span = slice(low[low < at].max(initial=-1) + 1, low[low > at].min(initial=len(levels)))
-    if levels[span].max() > 1 or levels.max() > OUTSHONE:
+    last_low_before = low[low < at].max(initial=-1)
+    first_low_after = low[low > at].min(initial=len(levels))
+    span = slice(last_low_before + 1, first_low_after)
+    if levels[span].max() > 1 or levels.max() > LOUDER_NEARBY:
         return None
     nearest_s = float(np.average(times_s[span], weights=levels[span] - 0.5))
     along_m = pace_m_s * (times_s - nearest_s)
@@ -82,8 +85,9 @@ def _peak(knock: Knock, pace_m_s: float) -> Pass | None:
 
 
 def same_knock(one_hz: float, other_hz: float) -> bool:
+    """Whether the rates are equal, or one is a small multiple of the other."""
     ratio = max(one_hz, other_hz) / min(one_hz, other_hz)
-    return round(ratio) <= MOST_MULTIPLE and abs(ratio / round(ratio) - 1) < SAME_RATE
+    return round(ratio) <= MOST_MULTIPLE and abs(ratio / round(ratio) - 1) < RATE_TOLERANCE
 
 
 def _same_pass(one: Pass, other: Pass) -> bool:
@@ -100,8 +104,10 @@ def _joined(passes: list[Pass]) -> Pass:
 
 def _swells(steady: Array, pace_m_s: float) -> list[Pass]:
     """Peaks of the (seconds, bands) power that fit b + c / (1 + (x / a)^2), the highest first."""
-    reach, swells = max(round(SWELL_M / pace_m_s), 3), []
-    steady = np.cbrt(steady[:, :-2] * steady[:, 1:-1].astype(float) * steady[:, 2:])  # by octaves
+    reach = max(round(SWELL_M / pace_m_s), 3)
+    swells = []
+    # The geometric mean of each three neighbouring bands, which together span an octave.
+    steady = np.cbrt(steady[:, :-2] * steady[:, 1:-1].astype(float) * steady[:, 2:])
     for second in range(len(steady)):
         seconds = np.arange(max(second - reach, 0), min(second + reach + 1, len(steady)))
         seconds = seconds[steady[seconds].all(axis=1)]
@@ -111,8 +117,8 @@ def _swells(steady: Array, pace_m_s: float) -> list[Pass]:
         high = steady[second] > around.min(axis=0) * 10 ** (LEAST_SWELL_DB / 10)
         for band in np.flatnonzero(high & (steady[second] >= around.max(axis=0))):
             swell = _fit_swell(seconds + 0.5, around[:, band], pace_m_s)
-            wider = steady[max(second - RESTLESS_S, 0) : second + RESTLESS_S, band]
-            if swell and swell.swell_db > OVER_RESTLESS * _usual_change_db(wider):
+            wider = steady[max(second - SURROUNDING_S, 0) : second + SURROUNDING_S, band]
+            if swell and swell.swell_db > OVER_USUAL_CHANGE * _usual_change_db(wider):
                 swells.append(swell)
     return sorted(swells, key=lambda swell: -swell.swell_db)
 
@@ -123,16 +129,23 @@ def _usual_change_db(power: Array) -> float:
 
 
 def _fit_swell(times_s: Array, power: Array, pace_m_s: float) -> Pass | None:
+    """The best fit of b + c / (1 + (x / a)^2) to (seconds,) `power`, if it is high and close.
+
+    Each distance `a` and each time of passing on a grid is tried, with b and c by least squares.
+    """
     nearest_s = times_s[power.argmax()] + np.linspace(-1, 1, 9)
     along_m = pace_m_s * (times_s - nearest_s[:, None])
-    shapes = 1 / (1 + (along_m / ACROSS_M[:, None, None]) ** 2)
+    shapes = 1 / (1 + (along_m / FROM_PATH_M[:, None, None]) ** 2)  # (a, time, seconds)
     terms = np.stack([np.ones_like(shapes), shapes], axis=-1) / (power / power.max())[:, None]
     sizes = np.linalg.pinv(terms).sum(axis=-1).clip(1e-9)  # least squares, in ratios
     misfits_db = (10 * np.log10(terms @ sizes[..., None])[..., 0]).std(axis=-1)
-    across, offset = best = np.unravel_index(misfits_db.argmin(), misfits_db.shape)
-    fitted = sizes[best][0] + sizes[best][1] * shapes[best]
+    best = np.unravel_index(misfits_db.argmin(), misfits_db.shape)
+    background, peak = sizes[best]
+    fitted = background + peak * shapes[best]
     swell_db = 10 * np.log10(fitted.max() / fitted.min())
-    if swell_db < LEAST_SWELL_DB or misfits_db[best] > MISFIT * swell_db:
+    if swell_db < LEAST_SWELL_DB or misfits_db[best] > MOST_MISFIT * swell_db:
         return None
-    half_s, middle_s = ACROSS_M[across] / pace_m_s + 1, nearest_s[offset]
+    across, offset = best
+    half_s = FROM_PATH_M[across] / pace_m_s + 1
+    middle_s = nearest_s[offset]
     return Pass(middle_s, middle_s - half_s, middle_s + half_s, swell_db=float(swell_db))

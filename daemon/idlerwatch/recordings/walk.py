@@ -22,8 +22,8 @@ from idlerwatch.diagnosis.sensor import examine
 from idlerwatch.dsp.types import Array
 from idlerwatch.recordings.analysis import Analysis
 from idlerwatch.recordings.passes import find_passes
-from idlerwatch.recordings.walk_results import Clip, WalkResults
-from idlerwatch.recordings.walk_track import Track
+from idlerwatch.recordings.walk_results import WalkResults, WindowsBySecond
+from idlerwatch.recordings.walk_track import WalkTracker
 
 JUDGED_S = 12
 """Around each finding. A roller is heard clearly for about this long."""
@@ -48,12 +48,14 @@ class Walk:
 
         An incomplete file gives its results and then its error.
         """
-        classifier, track, incomplete = Classifier(self.model), Track(self.geometry), None
+        classifier = Classifier(self.model)
+        tracker = WalkTracker(self.geometry)
+        incomplete = None
         sensors: list[Sensor] = []
         try:
             for window in self._windows(path):
                 sensors.append(examine(window))
-                track.hear(window if sensors[-1] == "ok" else None)
+                tracker.hear(window if sensors[-1] == "ok" else None)
                 if progress:
                     progress(len(sensors))
         except IncompleteRecording as error:
@@ -64,11 +66,12 @@ class Walk:
         results = WalkResults(
             path, self.channel, seconds, self.from_m, self.to_m, self.geometry, classifier
         )
-        knocks, steady = track.finish()
+        knocks, steady = tracker.finish()
         passes = find_passes(knocks, steady, float(np.clip(results.pace_m_s, *PACES_M_S)))
         gaps = list(results.gaps(sensors, steady))
         clips = self._clips(path, [each.nearest_s for each in passes])
-        findings, listed = filter(None, map(results.finding, passes, clips)), False
+        findings = filter(None, map(results.finding, passes, clips))
+        listed = False
         for result in heapq.merge(findings, gaps, key=lambda result: result.verdict.time):
             listed = True
             yield result
@@ -85,7 +88,7 @@ class Walk:
                 raise UserError(f"{path}: there is no channel {self.channel}; it has {len(window)}")
             yield window[self.channel - 1]
 
-    def _clips(self, path: Path, times_s: list[float]) -> Iterator[Clip]:
+    def _clips(self, path: Path, times_s: list[float]) -> Iterator[WindowsBySecond]:
         """The windows around each time, in one reading."""
         recent: deque[tuple[int, Array]] = deque(maxlen=JUDGED_S)
         windows = enumerate(self._windows(path), 1)

@@ -21,15 +21,15 @@ from idlerwatch.dsp.types import Array
 from idlerwatch.recordings.analysis import EXCERPT_S, Analysis
 from idlerwatch.recordings.passes import Pass, same_knock
 
-LEAST_ERROR_M = 1.5
+FINEST_ERROR_M = 1.5
 """One frame. A roller's sound changes little over less."""
 UNHEARD_S = 3
 """A shorter gap hides no roller. Phones begin with silence, and bump into things."""
-FADED_DB, USUAL_QUANTILE = 18.0, 0.8
+HARDLY_HEARD_DB, USUAL_QUANTILE = 18.0, 0.8
 """A running belt's noise stays within this of this quantile of the walk, in its lowest band."""
-FADED_REASON = "The belt is hardly heard here. It stood, or the recorder was covered or far away."
+HARDLY_HEARD = "The belt is hardly heard here. It stood, or the recorder was covered or far away."
 
-Clip = dict[int, Array]
+WindowsBySecond = dict[int, Array]
 """Consecutive windows, by the second at which each ends."""
 
 
@@ -47,23 +47,24 @@ class WalkResults:
     def pace_m_s(self) -> float:
         return abs(self.to_m - self.from_m) / self.seconds
 
-    def finding(self, passed: Pass, clip: Clip) -> Analysis | None:
-        """None for a rhythm that goes on and on, yet is no fault, such as the recorder's own."""
+    def finding(self, passed: Pass, clip: WindowsBySecond) -> Analysis | None:
+        """None for a rhythm that outlasts the clip and is no fault, such as the recorder's own."""
         verdict, evidence = self._judge(clip)
         matches = [each for each in verdict.findings if _describes(each, passed)]
-        if passed.rate_hz and not verdict.standing and passed.end_s - passed.start_s >= len(clip):
+        outlasts_clip = passed.end_s - passed.start_s >= len(clip)
+        if passed.rate_hz and outlasts_clip and not verdict.standing:
             return None
         finding = matches[0] if matches else _as_passed(passed)
         start_s, end_s = max(passed.start_s, 0), min(passed.end_s, self.seconds)
         place = self._place(passed.nearest_s, (end_s - start_s) / 4)
         finding = finding.model_copy(update={**place, "since": None, "trend": None})
-        shown = finding.model_dump(exclude={"frequency_hz", "per_metre"})
+        verdict_fields = finding.model_dump(exclude={"frequency_hz", "per_metre"})
         if matches:
-            shown |= {"model": verdict.model, "cross_check": verdict.cross_check}
+            verdict_fields |= {"model": verdict.model, "cross_check": verdict.cross_check}
         nearest = sorted(clip, key=lambda second: abs(second - 0.5 - passed.nearest_s))
         sound = np.concatenate([clip[second] for second in sorted(nearest[:EXCERPT_S])])
         return self._analysis(
-            self._verdict(passed.nearest_s, findings=(finding,), **shown),
+            self._verdict(passed.nearest_s, findings=(finding,), **verdict_fields),
             (start_s, end_s),
             evidence if matches else None,
             to_int16(np.nan_to_num(sound / max(1, np.abs(sound).max()))),
@@ -72,22 +73,24 @@ class WalkResults:
     def gaps(self, sensors: Sequence[Sensor], steady: Array) -> Iterator[Analysis]:
         """The stretches in which a bad roller would have gone unnoticed."""
         lowest = steady[:, 0]
-        unheard = lowest <= np.quantile(lowest, USUAL_QUANTILE) * 10 ** (-FADED_DB / 10)
+        unheard = lowest <= np.quantile(lowest, USUAL_QUANTILE) * 10 ** (-HARDLY_HEARD_DB / 10)
         # Scattered bad seconds leave too little between them to search.
         unheard |= scipy.ndimage.binary_closing(unheard, np.ones(UNHEARD_S + 1))
-        for (span,) in scipy.ndimage.find_objects(scipy.ndimage.label(unheard)[0]):
+        stretches, _ = scipy.ndimage.label(unheard)
+        for (span,) in scipy.ndimage.find_objects(stretches):
             if (seconds := span.stop - span.start) >= UNHEARD_S:
-                sensor, middle_s = sensors[span.start], span.start + seconds / 2
+                sensor = sensors[span.start]
+                middle_s = span.start + seconds / 2
                 verdict = self._verdict(
                     middle_s,
                     condition="unknown",
                     sensor=sensor,
-                    reason=FADED_REASON if sensor == "ok" else reasons.SENSOR_REASONS[sensor],
+                    reason=HARDLY_HEARD if sensor == "ok" else reasons.SENSOR_REASONS[sensor],
                     **self._place(middle_s, seconds / 2),
                 )
                 yield self._analysis(verdict, (span.start, span.stop))
 
-    def nothing_found(self, clip: Clip) -> Analysis:
+    def nothing_found(self, clip: WindowsBySecond) -> Analysis:
         """`ok`, unless a clip shows that the belt stood or that every roller sounds bad."""
         verdict, _ = self._judge(clip)
         if verdict.condition == "ok":
@@ -101,9 +104,10 @@ class WalkResults:
     def whole(self, condition: Condition, reason: str) -> Analysis:
         return self._analysis(self._verdict(self.seconds, condition=condition, reason=reason))
 
-    def _judge(self, clip: Clip) -> tuple[Verdict, Evidence | None]:
-        """The last verdict that flags the clip, since it knows most, or else the last of all."""
-        monitor, flagged = Monitor("", self.file.stem, self.geometry, self.classifier), None
+    def _judge(self, clip: WindowsBySecond) -> tuple[Verdict, Evidence | None]:
+        """The last watch or alarm, which rests on the most sound, or else the last verdict."""
+        monitor = Monitor("", self.file.stem, self.geometry, self.classifier)
+        flagged = None
         for second, window in clip.items():
             verdict = monitor.process(window, datetime.fromtimestamp(second, UTC))
             if verdict.condition == verdict.standing:
@@ -114,7 +118,7 @@ class WalkResults:
         done = min(max(time_s / self.seconds, 0), 1)
         return {
             "position_m": round(self.from_m + done * (self.to_m - self.from_m), 1),
-            "position_error_m": round(max(self.pace_m_s * error_s, LEAST_ERROR_M), 1),
+            "position_error_m": round(max(self.pace_m_s * error_s, FINEST_ERROR_M), 1),
         }
 
     def _verdict(self, time_s: float, **fields: Any) -> Verdict:
@@ -136,7 +140,7 @@ class WalkResults:
 
 
 def _describes(finding: Finding, passed: Pass) -> bool:
-    """It is not about a neighbouring roller that the same clip holds."""
+    """Whether the finding is of the passed roller, and not of a neighbour in the same clip."""
     if finding.frequency_hz and passed.rate_hz:
         return same_knock(finding.frequency_hz, passed.rate_hz)
     return not (finding.frequency_hz or passed.rate_hz)

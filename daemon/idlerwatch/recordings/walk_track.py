@@ -22,11 +22,11 @@ from idlerwatch.dsp.knocks import (
 from idlerwatch.dsp.modulation import Spectra
 from idlerwatch.dsp.types import Array
 
-SEGMENT_S = 4
+WALK_SEGMENT_S = 4
 """A roller is near for about this long."""
 LEAST_SIGNIFICANCE = 8.0
 """Deviations. Noise alone does not reach this in a day of segments."""
-BLOCKS, STEADY_BLOCKS = 20, 15
+BLOCKS_IN_WINDOW, STEADY_BLOCKS = 20, 15
 """A second's steady power is that of its quieter blocks. The rest may hold a footfall or a rock."""
 STEADY_EDGES_HZ = np.geomspace(780, 14_000, 14)
 """Bands about a third of an octave wide. Below them lie wind and handling."""
@@ -35,10 +35,10 @@ FOLLOWED_S = 10
 """A rhythm is followed for this long before and after the segment in which it was found."""
 LEAST_SWING = 0.7
 """How far a knock must swing the power in its clearest bands, over their usual power. A walk hears
-each roller once, so only a large rhythm counts, and sound bearings reach 0.5."""
+each roller once, so only a large rhythm counts, and healthy bearings reach 0.5."""
 
-_TAPER = np.hanning(RATE_HZ // BLOCKS).astype(np.float32)
-_EDGE_BINS = (STEADY_EDGES_HZ / BLOCKS).astype(int)
+_TAPER = np.hanning(RATE_HZ // BLOCKS_IN_WINDOW).astype(np.float32)
+_EDGE_BINS = (STEADY_EDGES_HZ / BLOCKS_IN_WINDOW).astype(int)
 
 
 @dataclass(frozen=True)
@@ -54,10 +54,11 @@ class Knock:
     levels: Array
     """Its level in each, over that at `time_s`."""
     deviations: Array
+    """How far it stands above the noise in each, in standard deviations."""
 
 
 @dataclass(frozen=True)
-class _Segment:
+class _WalkSegment:
     middle_s: float
     spectra: Spectra
     """Of envelopes that are compressed and relative to the noise, as a search needs them."""
@@ -65,15 +66,16 @@ class _Segment:
     mean_power: Array
     """(groups,) what `plain` is relative to."""
     usual_power: Array
+    """(groups,) the median power, which knocks hardly raise."""
 
 
-class Track:
+class WalkTracker:
     """Takes a recording second by second. It keeps 52 bytes of each, and every `Knock`."""
 
     def __init__(self, geometry: Geometry) -> None:
         self._rollers = geometry.roller_types()
-        self._recent: deque[tuple[Array, Array]] = deque(maxlen=SEGMENT_S)
-        self._segments: deque[_Segment | None] = deque([None] * FOLLOWED_S, 2 * FOLLOWED_S + 1)
+        self._recent: deque[tuple[Array, Array]] = deque(maxlen=WALK_SEGMENT_S)
+        self._segments: deque[_WalkSegment | None] = deque([None] * FOLLOWED_S, 2 * FOLLOWED_S + 1)
         self._steady = bytearray()
         self._seconds = 0
         self._knocks: list[Knock] = []
@@ -89,7 +91,7 @@ class Track:
             bands = split_bands(window)
             power = (GROUP_WEIGHTS @ bands.power) * group_power(bands.density)[:, None]
             self._recent.append((knock_envelopes(bands.power, FRAME_RATE_HZ), power))
-        self._add(self._segment() if len(self._recent) == SEGMENT_S else None)
+        self._add(self._segment() if len(self._recent) == WALK_SEGMENT_S else None)
 
     def finish(self) -> tuple[list[Knock], Array]:
         """The knocks, and the (seconds, bands) steady power, which is 0 where nothing was heard."""
@@ -97,31 +99,36 @@ class Track:
             self._add(None)
         return self._knocks, np.frombuffer(self._steady, np.float32).reshape(self._seconds, -1)
 
-    def _segment(self) -> _Segment:
-        envelopes, power = (np.hstack(each, dtype="f") for each in zip(*self._recent, strict=True))
+    def _segment(self) -> _WalkSegment:
+        envelopes = np.hstack([each for each, _ in self._recent], dtype=np.float32)
+        power = np.hstack([each for _, each in self._recent], dtype=np.float32)
         mean_power = power.mean(axis=1)
-        return _Segment(
-            self._seconds - SEGMENT_S / 2,
+        return _WalkSegment(
+            self._seconds - WALK_SEGMENT_S / 2,
             _spectra(hush_bursts(STEP * envelopes, FRAME_RATE_HZ)),
             _spectra(power / mean_power[:, None] - 1),
             mean_power,
             np.median(power[:, ::16], axis=1),
         )
 
-    def _add(self, segment: _Segment | None) -> None:
+    def _add(self, segment: _WalkSegment | None) -> None:
         self._segments.append(segment)
-        if (middle := self._segments[-FOLLOWED_S - 1]) and (knock := self._search(middle)):
+        middle = self._segments[-FOLLOWED_S - 1]
+        if middle and (knock := self._search(middle)):
             self._knocks.append(knock)
 
-    def _search(self, segment: _Segment) -> Knock | None:
+    def _search(self, segment: _WalkSegment) -> Knock | None:
         spectra = segment.spectra
         rhythm = search_for(self._rollers, None, spectra).strongest(spectra, spectra)
         if not rhythm or rhythm.significance < LEAST_SIGNIFICANCE:
             return None
-        comb, weights, level = rhythm.comb, rhythm.weights, _level(segment, rhythm.comb)
-        if (swing := float(weights @ (level / segment.usual_power))) < LEAST_SWING:
+        comb, weights = rhythm.comb, rhythm.weights
+        level = _level(segment, comb)
+        swing = float(weights @ (level / segment.usual_power))
+        if swing < LEAST_SWING:
             return None
-        around, scale = [each for each in self._segments if each], weights / segment.mean_power
+        around = [each for each in self._segments if each]
+        scale = weights / segment.mean_power
         return Knock(
             segment.middle_s,
             rhythm.rate_hz,
@@ -133,7 +140,7 @@ class Track:
         )
 
 
-def _level(segment: _Segment, comb: Comb) -> Array:
+def _level(segment: _WalkSegment, comb: Comb) -> Array:
     """(groups,) the root of the summed squares of a comb's lines, in units of the sound's power."""
     lines = Lines.of(segment.plain, comb)
     squares = np.sum(lines.excess * lines.floor * lines.counts, axis=1)
@@ -141,10 +148,13 @@ def _level(segment: _Segment, comb: Comb) -> Array:
 
 
 def _steady_power(window: Array) -> Array:
-    power = np.square(np.abs(scipy.fft.rfft(window.reshape(BLOCKS, -1) * _TAPER)))
+    """(RATE_HZ,) sound to the (bands,) mean power of its `STEADY_BLOCKS` quietest blocks."""
+    power = np.square(np.abs(scipy.fft.rfft(window.reshape(BLOCKS_IN_WINDOW, -1) * _TAPER)))
     bands = np.add.reduceat(power, _EDGE_BINS, axis=1)[:, :-1]
     return np.sort(bands, axis=0)[:STEADY_BLOCKS].mean(axis=0)
 
 
 def _spectra(envelopes: Array) -> Spectra:
-    return Spectra.of(envelopes, np.ones(envelopes.shape[1], "f"), FRAME_RATE_HZ, SEGMENT_S)
+    return Spectra.of(
+        envelopes, np.ones(envelopes.shape[1], np.float32), FRAME_RATE_HZ, WALK_SEGMENT_S
+    )

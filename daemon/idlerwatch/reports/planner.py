@@ -5,15 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime, time, timedelta, tzinfo
-from functools import cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
-
-import jinja2
 
 from idlerwatch.core.messages import Verdict
 from idlerwatch.reports import views
 from idlerwatch.reports.spreadsheets import workbook
+from idlerwatch.reports.templates import templates_in
 from idlerwatch.reports.work_list import group_by_place, is_unheard, place_m, same_fault
 from idlerwatch.storage.history_faults import FaultRecord, may_be_one_roller, pair_up
 from idlerwatch.storage.history_records import findings_of
@@ -82,7 +80,8 @@ class PlannersList:
         for verdict in self.unheard:
             unheard[verdict.conveyor, _trouble(verdict)].append(verdict.idler)
         context = {"unheard": unheard, "query": query, "metres": views.metres}
-        return _template().render(vars(self) | context)
+        template = templates_in(Path(__file__).parent).get_template("planner.html")
+        return template.render(vars(self) | context)
 
     def spreadsheet(self) -> bytes:
         about = {
@@ -92,7 +91,9 @@ class PlannersList:
             "time zone": str(self.period.zone),
             "order": self.order,
             "made": self.made,
-        } | ({"warning": self.warning} if self.warning else {})
+        }
+        if self.warning:
+            about["warning"] = self.warning
         unheard = [
             (v.asset, v.conveyor, v.idler, v.microphone_m, _trouble(v)) for v in self.unheard
         ]
@@ -120,7 +121,8 @@ def planners_list(
         records = _brought_up_to_date(records, verdicts)
         unheard = [verdict for verdict in verdicts if is_unheard(verdict)]
     records = sorted(_one_per_roller(records), key=_by_severity)
-    groups = [g for g in group_by_place(records, _same_job) if g[0].outcome != "overheard"]
+    groups = group_by_place(records, _same_row)
+    groups = [group for group in groups if group[0].outcome != "overheard"]
     if order == "walk":
         numbers = {(v.conveyor, v.idler): number for number, v in enumerate(verdicts)}
         groups.sort(key=lambda group: _along_the_belt(group[0], numbers))
@@ -131,12 +133,17 @@ def planners_list(
 def _brought_up_to_date(
     records: list[FaultRecord], verdicts: Sequence[Verdict]
 ) -> list[FaultRecord]:
-    """Severity and trend move between events, and the history may have missed a fault."""
+    """The records, with those that stand updated from the live verdicts.
+
+    Severity and trend move between events, and the history may have missed a fault.
+    """
     standing: dict[tuple[str, str], list[FaultRecord]] = defaultdict(list)
     result: list[FaultRecord] = []
     for record in records:
-        is_open = record.outcome == "standing"
-        (standing[record.conveyor, record.idler] if is_open else result).append(record)
+        if record.outcome == "standing":
+            standing[record.conveyor, record.idler].append(record)
+        else:
+            result.append(record)
     for verdict in verdicts:
         key = verdict.conveyor, verdict.idler
         if not verdict.standing and key not in standing:
@@ -149,7 +156,9 @@ def _brought_up_to_date(
                 since_s = finding.since.timestamp() if finding.since else None
                 record = FaultRecord(*key, verdict.asset, verdict.microphone_m, finding, since_s, 0)
             result.append(record)
-    return result + [replace(r, outcome="unwatched") for gone in standing.values() for r in gone]
+    for without_verdict in standing.values():  # these idlers have left the configuration
+        result += [replace(record, outcome="unwatched") for record in without_verdict]
+    return result
 
 
 def _one_per_roller(records: Iterable[FaultRecord]) -> list[FaultRecord]:
@@ -175,7 +184,7 @@ def _one_per_roller(records: Iterable[FaultRecord]) -> list[FaultRecord]:
     return [record for kept in by_idler.values() for record in kept]
 
 
-def _same_job(a: FaultRecord, b: FaultRecord) -> bool:
+def _same_row(a: FaultRecord, b: FaultRecord) -> bool:
     """One fault at two microphones, or two faults in one roller, but not across a replacement."""
     for old, new in ((a, b), (b, a)):
         replaced_s = old.ended_s if old.outcome == "replaced" else None
@@ -200,7 +209,8 @@ def _by_severity(record: FaultRecord) -> tuple[int, int]:
 
 def _along_the_belt(record: FaultRecord, order: dict[tuple[str, str], int]) -> tuple[Any, ...]:
     """By place, or without one in the order of the configuration."""
-    at_m, number = place_m(record), order.get((record.conveyor, record.idler), math.inf)
+    at_m = place_m(record)
+    number = order.get((record.conveyor, record.idler), math.inf)
     return record.conveyor, math.inf if at_m is None else at_m, number, record.idler
 
 
@@ -219,7 +229,7 @@ def _row(group: list[FaultRecord], zone: tzinfo) -> PlannedRow:
         position_error_m=finding.position_error_m if finding else None,
         microphone_m=first.microphone_m,
         roller=finding.roller if finding else None,
-        fault=", ".join(dict.fromkeys(views.spoken(each.fault) for each in here)),
+        fault=", ".join(dict.fromkeys(views.name_words(each.fault) for each in here)),
         stage=finding.stage if finding else None,
         severity=finding.severity if finding else None,
         trend=finding.trend if finding else None,
@@ -233,9 +243,3 @@ def _row(group: list[FaultRecord], zone: tzinfo) -> PlannedRow:
 
 def _trouble(verdict: Verdict) -> str:
     return views.SENSOR_WORDS[verdict.sensor] or "Cannot be judged"
-
-
-@cache
-def _template() -> jinja2.Template:
-    text = Path(__file__).with_name("planner.html").read_text("utf-8")
-    return jinja2.Template(text, autoescape=True, undefined=jinja2.StrictUndefined)

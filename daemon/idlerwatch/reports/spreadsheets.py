@@ -44,14 +44,17 @@ def workbook(sheets: Mapping[str, Rows]) -> bytes:
 
     def cell(sheet: Any, value: Any) -> Any:
         if isinstance(value, datetime):
-            made = WriteOnlyCell(sheet, value.replace(tzinfo=None, microsecond=0))
-            made.number_format = "yyyy-mm-dd hh:mm"
-        elif isinstance(value, str) and value:
-            made = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub(" ", value))
-            made.data_type, made.number_format = "s", "@"  # never a formula, even once edited
-        else:
-            return None if value == "" else value
-        return made
+            formatted = WriteOnlyCell(sheet, value.replace(tzinfo=None, microsecond=0))
+            formatted.number_format = "yyyy-mm-dd hh:mm"
+            return formatted
+        if value == "":
+            return None
+        if isinstance(value, str):
+            formatted = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub(" ", value))
+            formatted.data_type = "s"
+            formatted.number_format = "@"  # never a formula, even once edited
+            return formatted
+        return value
 
     book = Workbook(write_only=True)
     for title, content in sheets.items():

@@ -25,11 +25,11 @@ from idlerwatch.storage.history_records import Spectrum
 INK, MUTED, ALARM = "#1e2328", "#59626b", "#c5221f"
 WIDTH_IN, HEIGHT_IN, DPI = 4, 2.25, 120
 FONT_PT = 8
-ACTIVATION_S = 1
+DRAWN_ACTIVATION_S = 1
 """Any longer, and single impacts run together."""
 ACTIVATION_POINTS = 360
 
-Limits = tuple[float, float]
+AxisEnds = tuple[float, float]
 
 
 class Panel:
@@ -45,9 +45,9 @@ class Panel:
             axes.set_ylabel(y_name, size=FONT_PT, color=MUTED, labelpad=2)
             axes.tick_params(labelsize=FONT_PT, colors=MUTED, length=2)
             axes.spines[:].set_color("#b4bac0")
-        self._backgrounds: dict[tuple[Limits, ...], Any] = {}
+        self._backgrounds: dict[tuple[AxisEnds, ...], Any] = {}
 
-    def clear(self, *ends: Limits) -> None:
+    def clear(self, *ends: AxisEnds) -> None:
         """Show empty axes, each from zero to its (x, y) ends."""
         for axes, (x_end, y_end) in zip(self.axes, ends, strict=True):
             axes.set(xlim=(0, x_end), ylim=(0, y_end))
@@ -78,7 +78,7 @@ class SurveyPlots:
         panel, ends = self._spectrogram, (len(sound) / RATE_HZ, views.SPECTROGRAM_TOP_KHZ)
         panel.clear(ends)
         image = panel.axes[0].imshow(
-            views.spectrogram(sound),
+            views.spectrogram_levels(sound),
             "Greys",
             aspect="auto",
             interpolation="nearest",
@@ -119,8 +119,8 @@ class SurveyPlots:
     def component(self, evidence: Evidence) -> bytes:
         """Where in frequency the component lies, and when it sounds."""
         panel, (bands, time) = self._component, self._component.axes
-        panel.clear((1.1, views.SPECTROGRAM_TOP_KHZ), (ACTIVATION_S, 1.05))
-        activation = evidence.activation[-round(ACTIVATION_S * evidence.activation_rate_hz) :]
+        panel.clear((1.1, views.SPECTROGRAM_TOP_KHZ), (DRAWN_ACTIVATION_S, 1.05))
+        activation = evidence.activation[-round(DRAWN_ACTIVATION_S * evidence.activation_rate_hz) :]
         starts = np.arange(0, len(activation), max(1, len(activation) // ACTIVATION_POINTS))
         peaks = np.maximum.reduceat(activation, starts)
         weights, centres_khz = _scaled(evidence.component), evidence.band_centres_hz / 1000
@@ -138,5 +138,6 @@ def _scaled(values: Array) -> Array:
 
 
 def _round_up(value: float) -> float:
+    """To the next of nine round numbers in each decade."""
     decade = 10 ** math.floor(math.log10(value))
     return next(s * decade for s in (1, 1.2, 1.5, 2, 3, 4, 6, 8, 10) if s * decade >= value)

@@ -29,26 +29,35 @@ PLC_WORDS: dict[PlcSignal | None, str] = {
 }
 SPEED_SOURCES = {"plc": "from the PLC", "heard": "as heard", "configured": "as configured"}
 SPECTROGRAM_ROWS, BINS_PER_ROW = 93, 4
+"""These reach 16 kHz, above which many microphones and codecs give nothing."""
 SPECTROGRAM_TOP_KHZ = float(BIN_HZ[SPECTROGRAM_ROWS * BINS_PER_ROW]) / 1000
 SPECTROGRAM_RANGE_DB = 45
+"""From black to white. A wider range would leave knocks hardly darker than the noise."""
 SYLLABLE_FRAMES = 28
 """Half a second, which holds two syllables or more."""
+MARKED_HARMONICS = range(2, 13)
 
 
-def spoken(name: str | None) -> str:
+def name_words(name: str | None) -> str:
+    """Such as "outer race" for outer_race."""
     return (name or "").replace("_", " ")
 
 
 def urgency(verdict: Verdict) -> tuple[int, int]:
-    """Sorts alarms, then watches, each by severity, then idlers that nobody can vouch for."""
+    """Sorts alarms, then watches, each by severity, then unknown, stopped and ok."""
     order = ("alarm", "watch", "unknown", "stopped", "ok")
     return order.index(verdict.standing or verdict.condition), -verdict.severity
 
 
+def sentence_case(text: str) -> str:
+    """With a capital first letter. Unlike `str.capitalize`, it leaves the others as they are."""
+    return text[:1].upper() + text[1:]
+
+
 def fault_words(finding: Finding | Verdict) -> str:
     """Such as "Outer race, incipient stage"."""
-    fault = spoken(finding.fault)
-    return fault[:1].upper() + fault[1:] + (f", {finding.stage} stage" if finding.stage else "")
+    fault = sentence_case(name_words(finding.fault))
+    return f"{fault}, {finding.stage} stage" if finding.stage else fault
 
 
 def place_words(finding: Finding | Verdict) -> str:
@@ -68,15 +77,16 @@ def metres(distance_m: float) -> str:
 def speed_words(speed: Speed | None) -> str:
     if not speed:
         return ""
-    value = f"{speed.ratio:.0%} of the usual speed"
     if speed.belt_speed_m_s is not None:
         value = f"{speed.belt_speed_m_s:.1f} m/s"
     elif speed.rpm is not None:
         value = f"{speed.rpm:.0f} rpm"
+    else:
+        value = f"{speed.ratio:.0%} of the usual speed"
     return f"{value}, {SPEED_SOURCES[speed.source]}"
 
 
-def summary(verdict: Verdict) -> dict[str, Any]:
+def verdict_fields(verdict: Verdict) -> dict[str, Any]:
     """The published verdict without its detectors, and its parts in words."""
     left_out = {"model", "cross_check", "baseline", "findings", "speed"}
     return {
@@ -94,7 +104,7 @@ def summary(verdict: Verdict) -> dict[str, Any]:
 
 
 def _in_words(finding: Finding | Verdict) -> dict[str, str]:
-    return {"finding": fault_words(finding), "place": place_words(finding)}
+    return {"fault_words": fault_words(finding), "place_words": place_words(finding)}
 
 
 class DetectorNote(NamedTuple):
@@ -114,10 +124,10 @@ def _classifier(verdict: Verdict) -> DetectorNote:
     if not model.trusted:
         return DetectorNote("Classifier", "Cannot tell", "Its label is not likely to be right.")
     known = CONDITIONS.get(model.label)
-    guess = f"{known.description} ({model.label})" if known else spoken(model.label)
+    guess = f"{known.description} ({model.label})" if known else name_words(model.label)
     fault = fault_of(model.label)
     detail = f"Best match: {guess}, confidence {model.confidence:.2f}."
-    opinion = f"Sounds like: {spoken(fault)}" if fault else "Sounds healthy"
+    opinion = f"Sounds like: {name_words(fault)}" if fault else "Sounds healthy"
     return DetectorNote("Classifier", opinion, detail, bool(fault))
 
 
@@ -131,7 +141,7 @@ def _cross_check(verdict: Verdict) -> DetectorNote:
     rate = f"{check.frequency_hz:.1f} Hz, " if check.frequency_hz else ""
     detail = f"{rate}ENVSI {check.envsi:.2f}, {check.significance:.0f} deviations above chance."
     flagged = verdict.standing is not None
-    opinion = f"{'Rhythm' if flagged else 'Rhythm, not flagged'}: {spoken(check.fault)}"
+    opinion = f"{'Rhythm' if flagged else 'Rhythm, not flagged'}: {name_words(check.fault)}"
     return DetectorNote(name, opinion, detail + turning, flagged)
 
 
@@ -145,16 +155,18 @@ def _baseline(verdict: Verdict) -> DetectorNote:
     return DetectorNote("Baseline", opinion, detail, baseline.deviates)
 
 
-def spectrogram(sound: Array) -> Array:
+def spectrogram_levels(sound: Array) -> Array:
     """(SPECTROGRAM_ROWS, frames) A-weighted levels as bytes, over SPECTROGRAM_RANGE_DB.
 
     The top of the scale follows the sound, because microphones differ in gain.
     """
     magnitudes = weighted_stft(np.nan_to_num(sound), hop=FRAME * 3 // 4, weighting="A")
     power = np.square(magnitudes[:, : SPECTROGRAM_ROWS * BINS_PER_ROW])
-    level_db = 10 * np.log10(power.reshape(len(power), SPECTROGRAM_ROWS, -1).mean(axis=2) + 1e-20)
+    by_row = power.reshape(len(power), SPECTROGRAM_ROWS, BINS_PER_ROW).mean(axis=2)
+    level_db = 10 * np.log10(by_row.T + 1e-20)
     top_db = max(float(np.percentile(level_db, 99.8)), -100)  # so that silence is blank
-    return (255 * np.clip(1 + (level_db.T - top_db) / SPECTROGRAM_RANGE_DB, 0, 1)).astype(np.uint8)
+    share = np.clip(1 + (level_db - top_db) / SPECTROGRAM_RANGE_DB, 0, 1)
+    return (255 * share).astype(np.uint8)
 
 
 def without_speech(levels: Array) -> Array:
@@ -163,21 +175,22 @@ def without_speech(levels: Array) -> Array:
     return np.stack([step.mean(axis=1) for step in steps], axis=1).astype(np.uint8)
 
 
-class Mark(NamedTuple):
+class SpectrumMark(NamedTuple):
     frequency_hz: float
     label: str
     """Empty for a harmonic."""
     suspected: bool
 
 
-def fault_marks(spectrum: Spectrum, verdict: Verdict) -> list[Mark]:
+def fault_marks(spectrum: Spectrum, verdict: Verdict) -> list[SpectrumMark]:
     """Every part's line, and the harmonics of the part that the cross-check names."""
     suspect = (verdict.cross_check and verdict.cross_check.fault) or verdict.fault
     end_hz = spectrum.start_hz + spectrum.step_hz * len(spectrum.amplitudes)
     marks = []
     for part, rate_hz in spectrum.fault_lines_hz.items():
-        name = "once per turn" if part == "eccentric" else spoken(part)
-        marks.append(Mark(rate_hz, f"{name} {rate_hz:.1f}", part == suspect))
+        name = "once per turn" if part == "eccentric" else name_words(part)
+        marks.append(SpectrumMark(rate_hz, f"{name} {rate_hz:.1f}", part == suspect))
         if part == suspect:
-            marks += [Mark(n * rate_hz, "", True) for n in range(2, 13) if n * rate_hz < end_hz]
+            harmonics_hz = [n * rate_hz for n in MARKED_HARMONICS]
+            marks += [SpectrumMark(each, "", True) for each in harmonics_hz if each < end_hz]
     return sorted(marks)

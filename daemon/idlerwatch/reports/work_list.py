@@ -6,25 +6,23 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
 from idlerwatch.core.messages import Finding, Verdict
+from idlerwatch.diagnosis.agreement import UNNAMED
 from idlerwatch.reports.views import urgency
 from idlerwatch.storage.history_records import findings_of
 
-UNNAMED = ("unidentified", "periodic")
 LEAST_ERROR_M = 1.5
 """About a frame. A PC's last microphone cannot place a fault beyond it any better."""
 UNPLACED_ERROR_M = 4.0
 """A fault with no place of its own is near its microphone: over half their usual 6 m spacing."""
-EARSHOT_M = 12.0
+SAME_FAULT_M = 12.0
 """Two places further apart than this are two faults, however unsure each one is."""
-SAME_RATE = 0.03
+SAME_PER_METRE = 0.03
 """Two PCs' speeds, and so their knocks per metre, agree within this share."""
-FINDING_FIELDS = (
-    *("fault", "stage", "severity", "roller", "position_m", "position_error_m"),
-    *("source", "since", "trend"),
-)
+FINDING_FIELDS = (set(Finding.model_fields) & set(Verdict.model_fields)) - {"condition", "reason"}
+"""The fields of a verdict that are copied from its first finding."""
 
 
-class Job(NamedTuple):
+class WorkItem(NamedTuple):
     verdict: Verdict
     """Narrowed to one finding, or to none where the trouble is the microphone's."""
     also_heard_by: tuple[str, ...] = ()
@@ -51,13 +49,14 @@ class _LiveSighting(NamedTuple):
     verdict: Verdict
 
 
-S = TypeVar("S", bound=Sighting)
+AnySighting = TypeVar("AnySighting", bound=Sighting)
 
 
-def work_list(verdicts: Sequence[Verdict]) -> list[Job]:
+def work_list(verdicts: Sequence[Verdict]) -> list[WorkItem]:
     """Alarms, then watches, each by severity, then microphones that cannot be heard."""
     flagged = {(v.conveyor, v.idler): v for v in verdicts if v.standing}
-    sightings, overheard_by = [], defaultdict(list)
+    sightings = []
+    overheard_by = defaultdict(list)
     for (conveyor, idler), verdict in flagged.items():
         for finding in findings_of(verdict):
             if reporter := _reporter(flagged, conveyor, finding.source):
@@ -69,32 +68,37 @@ def work_list(verdicts: Sequence[Verdict]) -> list[Job]:
                 )
     sightings.sort(key=lambda sighting: urgency(sighting.verdict))
 
-    jobs = []
+    items = []
     for group in group_by_place(sightings, same_fault):
         others = [sighting.idler for sighting in group[1:]]
         for sighting in group:
             others += overheard_by[sighting.conveyor, sighting.idler, sighting.finding.fault]
-        jobs.append(Job(group[0].verdict, tuple(sorted(set(others) - {group[0].idler}))))
-    listed = {(job.verdict.conveyor, job.verdict.idler) for job in jobs}
+        items.append(WorkItem(group[0].verdict, tuple(sorted(set(others) - {group[0].idler}))))
+    listed = {(item.verdict.conveyor, item.verdict.idler) for item in items}
     for verdict in verdicts:
         if is_unheard(verdict) and (verdict.conveyor, verdict.idler) not in listed:
-            jobs.append(Job(_narrowed(verdict, None) if verdict.standing else verdict))
-    return jobs
+            items.append(WorkItem(_narrowed(verdict, None) if verdict.standing else verdict))
+    return items
 
 
 def is_unheard(verdict: Verdict) -> bool:
     return verdict.condition == "unknown" or verdict.sensor != "ok"
 
 
-def group_by_place(sightings: Iterable[S], same: Callable[[S, S], bool]) -> list[list[S]]:
-    """Each sighting joins the first group within earshot whose first member is the `same`."""
-    groups: list[list[S]] = []
-    by_stretch: dict[tuple[str, int], list[list[S]]] = defaultdict(list)
+def group_by_place(
+    sightings: Iterable[AnySighting], same: Callable[[AnySighting, AnySighting], bool]
+) -> list[list[AnySighting]]:
+    """Each sighting joins the first nearby group whose first member is the `same`.
+
+    Groups are indexed by stretch of belt, so that only those nearby are compared.
+    """
+    groups: list[list[AnySighting]] = []
+    by_stretch: dict[tuple[str, int], list[list[AnySighting]]] = defaultdict(list)
     for sighting in sightings:
         if (at_m := place_m(sighting)) is None:
             groups.append([sighting])
             continue
-        stretch = math.floor(at_m / EARSHOT_M)
+        stretch = math.floor(at_m / SAME_FAULT_M)
         near = (g for step in (0, -1, 1) for g in by_stretch[sighting.conveyor, stretch + step])
         if group := next((g for g in near if same(g[0], sighting)), None):
             group.append(sighting)
@@ -106,16 +110,18 @@ def group_by_place(sightings: Iterable[S], same: Callable[[S, S], bool]) -> list
 
 def same_fault(a: Sighting, b: Sighting) -> bool:
     """Whether two microphones that know nothing of each other, as on two PCs, report one fault."""
-    one, other, a_m, b_m = a.finding, b.finding, place_m(a), place_m(b)
+    one, other = a.finding, b.finding
+    a_m, b_m = place_m(a), place_m(b)
     if a.idler == b.idler or not one or not other or a_m is None or b_m is None:
         return False
-    return abs(a_m - b_m) <= min(_error_m(one) + _error_m(other), EARSHOT_M) and alike(one, other)
+    tolerance_m = min(_error_m(one) + _error_m(other), SAME_FAULT_M)
+    return abs(a_m - b_m) <= tolerance_m and alike(one, other)
 
 
 def alike(one: Finding, other: Finding) -> bool:
     """Whether two findings knock at one rate, or else have one name and no different roller."""
     if one.per_metre and other.per_metre:
-        if math.isclose(one.per_metre, other.per_metre, rel_tol=SAME_RATE):
+        if math.isclose(one.per_metre, other.per_metre, rel_tol=SAME_PER_METRE):
             return True
         if one.fault in UNNAMED:
             return False
@@ -135,7 +141,7 @@ def _reporter(
 ) -> str | None:
     """The idler that a chain of `source` leads to, if it does report a fault as its own.
 
-    If none does, the overheard finding is the only word of the fault, and must be listed.
+    If none does, the overheard finding is the only report of the fault, and must be listed.
     """
     passed = set()
     while source and source not in passed and (verdict := flagged.get((conveyor, source))):

@@ -9,9 +9,10 @@ from starlette.exceptions import HTTPException
 
 from idlerwatch import RATE_HZ
 from idlerwatch.core.messages import Verdict
+from idlerwatch.diagnosis.agreement import UNNAMED
 from idlerwatch.diagnosis.faults import STAGES
+from idlerwatch.dsp.types import Array
 from idlerwatch.reports import views
-from idlerwatch.reports.work_list import UNNAMED
 from idlerwatch.storage.clips import Clip
 from idlerwatch.storage.history import History
 from idlerwatch.storage.history_records import NOT_JUDGED, LogFilter, Spectrum, findings_of
@@ -24,7 +25,7 @@ LOG_PAGE = 25
 LIVE_S = 4
 """The length of the live spectrogram."""
 OUTDATED_S = 8
-"""A daemon renews each verdict every second, with or without sound."""
+"""A daemon renews each verdict every second, with or without sound, so one this old is not live."""
 FAULTS = [fault for fault in STAGES if fault]
 HUNG = "The diagnosis has stopped making progress."
 NOT_AN_EXAMPLE = "The belt is stopped or the microphone is not heard"
@@ -47,29 +48,23 @@ class Dashboard:
         answer = self._status(verdicts) | {"verdict": None}
         if not (verdict := _find(verdicts, query)):
             return answer
-        answer["verdict"] = views.summary(verdict)
+        answer["verdict"] = views.verdict_fields(verdict)
         answer["detectors"] = [note._asdict() for note in views.detector_notes(verdict)]
         if self.site.is_hub:
-            return answer | {"at_its_pc": self._at_its_pc(verdict)}
-        # What is left of the last sound heard must not pass for live.
+            return answer | {"page_on_its_pc": self._page_on_its_pc(verdict)}
+        # The last sound heard is still in memory, and must not be shown as live.
         if not answer["healthy"] or verdict.sensor == "no_audio":
             return answer
         if evidence := self.site.evidence(query.conveyor, query.idler):
-            answer["spectrum"] = _marked(Spectrum.of(evidence), verdict)
-        if len(sound := self.site.recent_sound(query.conveyor, query.idler)[-LIVE_S * RATE_HZ :]):
-            levels = views.spectrogram(sound)
-            if not self.history.keeps_clips:
-                levels = views.without_speech(levels)
-            answer["spectrogram"] = {
-                "shape": levels.shape,
-                "levels": base64.b64encode(levels.tobytes()).decode(),
-                "seconds": len(sound) / RATE_HZ,
-                "top_khz": views.SPECTROGRAM_TOP_KHZ,
-            }
+            answer["spectrum"] = _with_marks(Spectrum.of(evidence), verdict)
+        sound = self.site.recent_sound(query.conveyor, query.idler)[-LIVE_S * RATE_HZ :]
+        if len(sound):
+            answer["spectrogram"] = _spectrogram(sound, hide_speech=not self.history.keeps_clips)
         return answer
 
     def trend(self, query: queries.TrendQuery) -> dict[str, Any]:
-        end_s, roll_up = datetime.now(UTC).timestamp(), ROLL_UPS[query.span]
+        end_s = datetime.now(UTC).timestamp()
+        roll_up = ROLL_UPS[query.span]
         start = datetime.fromtimestamp(end_s - roll_up.span_s, UTC)
         replacements = LogFilter(query.conveyor, query.idler, start, kind="replaced")
         return {
@@ -98,7 +93,7 @@ class Dashboard:
         if not (kept := self.history.spectrum(query.id)):
             raise HTTPException(404, "No spectrum was kept for this event.")
         spectrum, entry = kept
-        return _marked(spectrum, entry.event)
+        return _with_marks(spectrum, entry.event)
 
     def replaced(self, query: queries.IdlerAction) -> dict[str, Any]:
         self._verdict_to_act_on(query)
@@ -115,9 +110,10 @@ class Dashboard:
     def label(self, query: queries.LabelAction) -> dict[str, Any]:
         clip = self.clip(query.id)
         if query.label is not None:
+            allowed = ["healthy", *_faults(clip)]
             if not clip.can_be_labelled:
                 raise HTTPException(409, f"{NOT_AN_EXAMPLE} in this clip, so it takes no label.")
-            if query.label not in (allowed := ["healthy", *_faults(clip)]):
+            if query.label not in allowed:
                 raise HTTPException(400, f"The label must be one of: {', '.join(allowed)}.")
         self.history.clips.label(query.id, query.label)
         return {"label": query.label}
@@ -135,9 +131,11 @@ class Dashboard:
         ]
 
     def log_filter(self, query: queries.LogQuery) -> LogFilter:
-        ids, period = None, query.period()
+        period = query.period()
+        ids = None
         if query.label:
-            ids = [c.entry.event.id for c in self.history.clips.all() if _has(c, query.label)]
+            clips = self.history.clips.all()
+            ids = [clip.entry.event.id for clip in clips if _passes_filter(clip, query.label)]
         return LogFilter(
             query.conveyor,
             query.idler,
@@ -177,7 +175,7 @@ class Dashboard:
             "is_hub": self.site.is_hub,
             "clips": self.history.keeps_clips,
             "problems": list(dict.fromkeys([*self.site.problems(), *self.history.troubles()])),
-            "alarms": sum(v.condition == "alarm" or v.held == "alarm" for v in verdicts),
+            "alarms": sum(verdict.alarm for verdict in verdicts),
         }
 
     def _entry(self, row: LogRow) -> dict[str, Any]:
@@ -185,16 +183,16 @@ class Dashboard:
         clip = self.history.clips.get(entry.event.id) if self.history.keeps_clips else None
         has_evidence_there = self.site.is_hub and entry.deserves_spectrum
         return {
-            **views.summary(entry.event),
+            **views.verdict_fields(entry.event),
             "kind": entry.kind,
             "note": entry.note,
             "resumed": entry.resumed,
             "has_spectrum": row.has_spectrum,
-            "at_its_pc": self._at_its_pc(entry.event) if has_evidence_there else None,
+            "page_on_its_pc": self._page_on_its_pc(entry.event) if has_evidence_there else None,
             "clip": clip and _clip_summary(clip),
         }
 
-    def _at_its_pc(self, verdict: Verdict) -> str | None:
+    def _page_on_its_pc(self, verdict: Verdict) -> str | None:
         """The address of this idler's page on the PC that hears it."""
         base = self.site.dashboard_of(verdict.conveyor, verdict.idler)
         if not base or not base.startswith(("http://", "https://")):  # it came over the network
@@ -217,11 +215,24 @@ def _find(verdicts: list[Verdict], query: queries.IdlerQuery) -> Verdict | None:
     )
 
 
-def _has(clip: Clip, label: str) -> bool:
+def _passes_filter(clip: Clip, label: str) -> bool:
+    """`label` is a clip's label, or the word `labelled` or `unlabelled`."""
     return label in (clip.label, "labelled" if clip.label else "unlabelled")
 
 
-def _marked(spectrum: Spectrum, verdict: Verdict) -> dict[str, Any]:
+def _spectrogram(sound: Array, hide_speech: bool) -> dict[str, Any]:
+    levels = views.spectrogram_levels(sound)
+    if hide_speech:
+        levels = views.without_speech(levels)
+    return {
+        "shape": levels.shape,
+        "levels": base64.b64encode(levels.tobytes()).decode(),
+        "seconds": len(sound) / RATE_HZ,
+        "top_khz": views.SPECTROGRAM_TOP_KHZ,
+    }
+
+
+def _with_marks(spectrum: Spectrum, verdict: Verdict) -> dict[str, Any]:
     marks = [mark._asdict() for mark in views.fault_marks(spectrum, verdict)]
     return {**spectrum.model_dump(), "marks": marks}
 
@@ -233,5 +244,5 @@ def _clip_summary(clip: Clip) -> dict[str, Any]:
 
 def _faults(clip: Clip) -> list[str]:
     """What a clip can be confirmed as: the usual faults, and a site's own if it was named."""
-    named = (finding.fault for finding in findings_of(clip.entry.event))
-    return [*dict.fromkeys(f for f in named if f not in (*UNNAMED, *FAULTS)), *FAULTS]
+    found = {finding.fault for finding in findings_of(clip.entry.event)}
+    return sorted(found - {*UNNAMED, *FAULTS}) + FAULTS

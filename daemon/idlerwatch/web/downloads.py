@@ -10,7 +10,7 @@ from starlette.responses import FileResponse, HTMLResponse, Response, StreamingR
 from idlerwatch.core.errors import UserError
 from idlerwatch.reports.planner import PlannersList, planners_list
 from idlerwatch.reports.spreadsheets import workbook
-from idlerwatch.reports.work_list import Job, work_list
+from idlerwatch.reports.work_list import WorkItem, work_list
 from idlerwatch.storage.clips import Clip
 from idlerwatch.web import exports, queries
 from idlerwatch.web.dashboard import HUNG, Dashboard
@@ -31,11 +31,11 @@ class Downloads:
         return FileResponse(path, media_type="audio/flac")
 
     def work_list_csv(self, query: queries.NoQuery) -> Response:
-        rows = exports.work_list_rows(self._jobs())
+        rows = exports.work_list_rows(self._work_list())
         return _download(self._name("work-list", "csv"), exports.csv_stream(rows))
 
     def work_list_xlsx(self, query: queries.NoQuery) -> Response:
-        content = workbook({"Work list (UTC)": exports.work_list_rows(self._jobs())})
+        content = workbook({"Work list (UTC)": exports.work_list_rows(self._work_list())})
         return _download(self._name("work-list", "xlsx"), [content])
 
     def events_csv(self, query: queries.LogQuery) -> Response:
@@ -63,7 +63,7 @@ class Downloads:
         archive = exports.training_zip(self._history.clips, self._training_clips())
         return _download("training.zip", archive)
 
-    def _jobs(self) -> list[Job]:
+    def _work_list(self) -> list[WorkItem]:
         self._dashboard.require_progress()
         return work_list(self._dashboard.verdicts())
 
@@ -73,8 +73,11 @@ class Downloads:
 
     def _planned(self, query: queries.PlannerQuery) -> PlannersList:
         """Without the history it still lists what stands now, and says that that is all."""
-        site, period, now = self._dashboard.site, query.period(), datetime.now(UTC)
-        records, warnings = [], self._history.troubles()
+        site = self._dashboard.site
+        period = query.period()
+        now = datetime.now(UTC)
+        records = []
+        warnings = self._history.troubles()
         try:
             if period.start_s <= now.timestamp():
                 records = self._history.faults(period.start_s, min(period.end_s, now.timestamp()))

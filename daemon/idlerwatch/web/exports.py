@@ -9,7 +9,7 @@ from typing import Any
 from idlerwatch.core.messages import Verdict
 from idlerwatch.reports import views
 from idlerwatch.reports.spreadsheets import BOM, csv_text
-from idlerwatch.reports.work_list import Job
+from idlerwatch.reports.work_list import WorkItem
 from idlerwatch.storage.clips import Clip, Clips
 from idlerwatch.storage.history import LAST_NUMBER, History
 from idlerwatch.storage.history_records import LogEntry, LogFilter
@@ -24,8 +24,8 @@ LAST_COLUMNS = (
     *("trend", "learning", "plc", "notice"),
     *("speed_source", "speed_ratio", "belt_speed_m_s", "rpm", "full_name"),
 )
-ROWS_PER_TURN, REST_S = 200, 0.04
-"""A long export works in short turns, since it shares one interpreter with the alarms."""
+ROWS_PER_BATCH, REST_S = 200, 0.04
+"""A long export rests between batches, since it shares one interpreter with the alarms."""
 
 
 def _cells(verdict: Verdict) -> dict[str, Any]:
@@ -41,11 +41,11 @@ def _cells(verdict: Verdict) -> dict[str, Any]:
     }
 
 
-def work_list_rows(jobs: Iterable[Job]) -> Iterator[list[Any]]:
-    """A header, then a row for each job. A held alarm's `condition` is `alarm`."""
+def work_list_rows(items: Iterable[WorkItem]) -> Iterator[list[Any]]:
+    """A header, then a row for each item. A held alarm's `condition` is `alarm`."""
     columns = ["rank", *FIRST_COLUMNS, *LAST_COLUMNS, "held_because", "also_heard_by"]
     yield columns
-    for rank, (verdict, also_heard_by) in enumerate(jobs, 1):
+    for rank, (verdict, also_heard_by) in enumerate(items, 1):
         cells = _cells(verdict) | {
             "rank": rank,
             "condition": verdict.standing or verdict.condition,
@@ -57,9 +57,9 @@ def work_list_rows(jobs: Iterable[Job]) -> Iterator[list[Any]]:
 
 def csv_stream(rows: Iterator[list[Any]]) -> Iterator[str]:
     yield BOM
-    while turn := list(itertools.islice(rows, ROWS_PER_TURN)):
-        yield csv_text(turn)
-        if len(turn) == ROWS_PER_TURN:
+    while batch := list(itertools.islice(rows, ROWS_PER_BATCH)):
+        yield csv_text(batch)
+        if len(batch) == ROWS_PER_BATCH:
             time.sleep(REST_S)
 
 
@@ -69,7 +69,7 @@ def log_rows(history: History, wanted: LogFilter) -> Iterator[list[Any]]:
     columns = [*FIRST_COLUMNS, *own, *LAST_COLUMNS, "further_findings"]
     yield columns
     before = LAST_NUMBER
-    while page := history.entries(wanted, before, ROWS_PER_TURN):
+    while page := history.entries(wanted, before, ROWS_PER_BATCH):
         for row in page:
             cells = _entry_cells(row.entry, history.clips.get(row.entry.event.id))
             yield [cells[name] for name in columns]
@@ -111,11 +111,11 @@ class _Chunks(list[bytes]):
 def training_zip(store: Clips, clips: list[Clip]) -> Iterator[bytes]:
     """The clips, and a manifest whose paths hold wherever it is unpacked."""
     named = [(f"clips/{store.path(clip).name}", clip) for clip in clips]
-    files = ((name, store.path(clip).read_bytes()) for name, clip in named)
     chunks = _Chunks()
     with zipfile.ZipFile(chunks, "w") as archive:  # type: ignore[call-overload]
-        for name, content in itertools.chain([("manifest.csv", manifest(named).encode())], files):
-            archive.writestr(name, content)
+        archive.writestr("manifest.csv", manifest(named))
+        for name, clip in named:
+            archive.writestr(name, store.path(clip).read_bytes())
             yield b"".join(chunks)
             chunks.clear()
     yield b"".join(chunks)

@@ -1,4 +1,4 @@
-"""Who may ask: the Host header, the password, and where a change comes from."""
+"""Checks on each request: its Host header, its password, and where a change comes from."""
 
 import base64
 import contextlib
@@ -41,7 +41,7 @@ class Guard:
 
     def _refusal(self, scope: Scope) -> Response | None:
         headers = Headers(scope=scope)
-        # A page elsewhere can point its own name at this address, but cannot hide that name.
+        # Against DNS rebinding: a foreign page that points its name here still sends that name.
         if _host_name(headers.get("host", "")) not in (*self._names, scope["server"][0]):
             return PlainTextResponse("Unknown host name; add it to [web] hosts.", 400)
         if scope["path"] != "/healthz" and not self._knows_password(headers):
@@ -55,8 +55,10 @@ class Guard:
         if self._password is None:
             return True
         scheme, _, value = headers.get("authorization", "").partition(" ")
-        given = value.encode("latin-1") if scheme.lower() == "bearer" else b""
-        if scheme.lower() == "basic":
+        given = b""
+        if scheme.lower() == "bearer":
+            given = value.encode("latin-1")
+        elif scheme.lower() == "basic":
             with contextlib.suppress(ValueError):
                 given = base64.b64decode(value).partition(b":")[2]
         return hmac.compare_digest(given, self._password.encode())

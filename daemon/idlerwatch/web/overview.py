@@ -18,28 +18,34 @@ NOTICES_SHOWN = 3
 
 def overview(verdicts: Sequence[Verdict], known_layout: str, rows: int) -> dict[str, Any]:
     """The layout of names and places is sent only if the page does not have it already."""
-    lines: dict[str, list[Verdict]] = defaultdict(list)
+    conveyors: dict[str, list[Verdict]] = defaultdict(list)
     for verdict in verdicts:
-        lines[verdict.conveyor].append(verdict)
-    for line in lines.values():
-        line.sort(key=lambda v: math.inf if v.microphone_m is None else v.microphone_m)
+        conveyors[verdict.conveyor].append(verdict)
+    for members in conveyors.values():
+        members.sort(key=lambda v: math.inf if v.microphone_m is None else v.microphone_m)
     layout = [
-        {"name": name, "idlers": [v.idler for v in line], "at_m": [v.microphone_m for v in line]}
-        for name, line in lines.items()
+        {
+            "name": name,
+            "idlers": [v.idler for v in members],
+            "at_m": [v.microphone_m for v in members],
+        }
+        for name, members in conveyors.items()
     ]
     layout_id = f"{zlib.crc32(to_json(layout)):x}"
 
-    jobs = work_list(verdicts)
+    items = work_list(verdicts)
     faults: dict[str, list[dict[str, Any]]] = defaultdict(list)
-    for verdict, _ in jobs:
+    for verdict, _ in items:
         if verdict.standing and verdict.position_m is not None:
             faults[verdict.conveyor].append(_marker(verdict))
     return {
         "layout_id": layout_id,
         "layout": None if layout_id == known_layout else layout,
-        "conveyors": [_conveyor(line) | {"faults": faults[name]} for name, line in lines.items()],
-        "work": [views.summary(verdict) | {"also": also} for verdict, also in jobs[:rows]],
-        "work_count": len(jobs),
+        "conveyors": [
+            _conveyor(members) | {"faults": faults[name]} for name, members in conveyors.items()
+        ],
+        "work": [views.verdict_fields(verdict) | {"also": also} for verdict, also in items[:rows]],
+        "work_count": len(items),
     }
 
 
@@ -53,21 +59,23 @@ def _marker(verdict: Verdict) -> dict[str, Any]:
     }
 
 
-def _conveyor(line: list[Verdict]) -> dict[str, Any]:
+def _conveyor(verdicts: list[Verdict]) -> dict[str, Any]:
     """Microphones are known by their number in the layout, and conditions by their initial."""
     notices: dict[str, list[str]] = defaultdict(list)
-    for verdict in line:
+    for verdict in verdicts:
         if verdict.notice:
             notices[verdict.notice].append(verdict.idler)
-    plc_words = (views.PLC_WORDS[signal] for signal in {v.plc for v in line})
+    plc_words = (views.PLC_WORDS[signal] for signal in {v.plc for v in verdicts})
     commonest = sorted(notices.items(), key=lambda notice: -len(notice[1]))[:NOTICES_SHOWN]
     return {
-        "conditions": "".join([verdict.condition[0] for verdict in line]),
-        "held": {number: v.held for number, v in enumerate(line) if v.held},
-        "sources": {number: v.source for number, v in enumerate(line) if v.source},
-        "learning": sum(verdict.learning for verdict in line),
-        "speed": views.speed_words(next((v.speed for v in line if v.speed), None)),
+        "conditions": "".join([verdict.condition[0] for verdict in verdicts]),
+        "held": {number: v.held for number, v in enumerate(verdicts) if v.held},
+        "sources": {number: v.source for number, v in enumerate(verdicts) if v.source},
+        "learning": sum(verdict.learning for verdict in verdicts),
+        "speed": views.speed_words(next((v.speed for v in verdicts if v.speed), None)),
         "plc": sorted(filter(None, plc_words)),
-        "notices": [{"text": text, "idler": of[0], "count": len(of)} for text, of in commonest],
+        "notices": [
+            {"text": text, "idler": idlers[0], "count": len(idlers)} for text, idlers in commonest
+        ],
         "more_notices": len(notices) - len(commonest),
     }

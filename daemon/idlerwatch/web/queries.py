@@ -1,4 +1,4 @@
-"""What each address may be asked, in its query or its JSON body."""
+"""The parameters that each address takes, in its query or its JSON body."""
 
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from typing import Annotated, Literal, Self

@@ -20,8 +20,9 @@ from idlerwatch.web.files import file_routes
 from idlerwatch.web.site import LiveSite
 
 MAX_BODY_BYTES = 16_000
+"""Room for the longest note, even with every character escaped."""
 
-Handler = Callable[[Any], Any]
+QueryHandler = Callable[[Any], Any]
 """Takes a `query`, whose annotation is its model, and returns a Response or what makes JSON."""
 
 
@@ -36,7 +37,7 @@ def application(site: LiveSite, history: History, metrics: Callable[[], bytes]) 
 
     dashboard = Dashboard(site, history)
     downloads = Downloads(dashboard)
-    reads: dict[str, Handler] = {
+    reads: dict[str, QueryHandler] = {
         "/api/status": dashboard.status,
         "/api/site": dashboard.overview,
         "/api/idler": dashboard.idler,
@@ -53,7 +54,7 @@ def application(site: LiveSite, history: History, metrics: Callable[[], bytes]) 
         "/export/manifest.csv": downloads.manifest_csv,
         "/export/training.zip": downloads.training_zip,
     }
-    changes: dict[str, Handler] = {
+    changes: dict[str, QueryHandler] = {
         "/api/replaced": dashboard.replaced,
         "/api/record": dashboard.record,
         "/api/label": dashboard.label,
@@ -68,7 +69,7 @@ def application(site: LiveSite, history: History, metrics: Callable[[], bytes]) 
     return Starlette(routes=routes, max_body_size=MAX_BODY_BYTES)
 
 
-def _endpoint(handle: Handler) -> Callable[[Request], Awaitable[Response]]:
+def _endpoint(handle: QueryHandler) -> Callable[[Request], Awaitable[Response]]:
     model = get_type_hints(handle)["query"]
 
     async def endpoint(request: Request) -> Response:

@@ -17,8 +17,9 @@ from idlerwatch.storage.history import History
 from idlerwatch.web.site import LiveSite
 
 MIN_PASSWORD = 12
-"""Characters. Nobody is locked out for guessing, so the password must outlast guessing."""
+"""Characters. Wrong attempts are not limited, so the password must be too long to guess."""
 MAX_CONNECTIONS = 200
+"""About 30 browsers. It keeps the pages from using up the daemon's memory and open files."""
 
 
 class WebSettings(Strict):
@@ -108,7 +109,8 @@ class WebServer:
     def __init__(
         self, settings: WebSettings, site: LiveSite, history: History, metrics: Callable[[], bytes]
     ) -> None:
-        self._settings, self._parts = settings, (site, history, metrics)
+        self._settings = settings
+        self._site, self._history, self._metrics = site, history, metrics
         self._address, self._port = settings.endpoint()
         self._stop: Callable[[], None] = lambda: None
 
@@ -130,8 +132,9 @@ class WebServer:
         from idlerwatch.web.guard import Guard
         from idlerwatch.web.routes import application
 
+        app = application(self._site, self._history, self._metrics)
         config = uvicorn.Config(
-            Guard(application(*self._parts), settings.password(), settings.hosts),
+            Guard(app, settings.password(), settings.hosts),
             ws="none",
             lifespan="off",
             log_config=None,

@@ -1,57 +1,84 @@
 // One idler: the verdict, its detectors and the evidence.
 
-import { $, change, el, explain, get, oneAtATime, patch, repeat, show } from "./page.js";
+import {
+  $,
+  addTemplate,
+  el,
+  errorWords,
+  getJson,
+  oneAtATime,
+  patch,
+  postChange,
+  repeat,
+} from "./page.js";
 import { openLog } from "./log.js";
 import { prefetchPlots, spectrogramPlot, spectrumPlot, trendPlot } from "./plots.js";
-import { account, facts, meter, notices, outdated, status } from "./verdict.js";
+import { description, facts, notLive, notices, severityMeter, status } from "./verdict.js";
 
 const TREND_MS = 10_000;
 const GONE = "No idler of this name is being watched now. Any history that it left is below.";
 
 export function openIdler() {
-  show("idler");
+  addTemplate("idler");
   prefetchPlots();
   const query = new URLSearchParams(location.search);
-  const of = { conveyor: query.get("conveyor") ?? "", idler: query.get("idler") ?? "" };
-  $("name").textContent = `${of.conveyor} / ${of.idler}`;
+  const idlerKey = { conveyor: query.get("conveyor") ?? "", idler: query.get("idler") ?? "" };
+  $("name").textContent = `${idlerKey.conveyor} / ${idlerKey.idler}`;
   const spectrum = spectrumPlot($("spectrum"));
   const spectrogram = spectrogramPlot($("spectrogram"));
-  openButtons(of, openLog(of));
+  openButtons(idlerKey, openLog(idlerKey));
   let trendIsOpen = false;
 
   function draw(state) {
-    if (!trendIsOpen) openTrend(of, state.is_hub);
+    if (!trendIsOpen) openTrend(idlerKey, state.is_hub);
     trendIsOpen = true;
     const live = !state.lost;
-    const verdict = state.verdict && (live ? state.verdict : outdated(state.verdict));
+    const verdict = state.verdict && (live ? state.verdict : notLive(state.verdict));
     const hasSound = verdict && !state.is_hub;
-    patch($("verdict"), verdict ? [status(verdict), account(verdict, notices(verdict)), meter(verdict)] : GONE);
+    patch(
+      $("verdict"),
+      verdict
+        ? [status(verdict), description(verdict, notices(verdict)), severityMeter(verdict)]
+        : GONE,
+    );
     patch($("facts"), verdict && facts(verdict));
     patch($("detectors"), live && state.detectors?.map(detector));
     $("live").hidden = $("replace").hidden = !hasSound;
     $("record").hidden = !hasSound || !state.clips;
-    Object.assign($("at-its-pc"), { hidden: !state.at_its_pc, href: state.at_its_pc ?? "" });
+    Object.assign($("at-its-pc"), {
+      hidden: !state.page_on_its_pc,
+      href: state.page_on_its_pc ?? "",
+    });
     if (!hasSound) return;
 
     const heard = !["stopped", "unknown"].includes(verdict.condition);
     $("replace").disabled = !live;
-    Object.assign($("record"), { disabled: !heard, title: heard ? "" : "A clip needs a running belt that is being heard" });
+    Object.assign($("record"), {
+      disabled: !heard,
+      title: heard ? "" : "A clip needs a running belt that is being heard",
+    });
     const missing = live ? verdict.sensor_words : "No live data";
     spectrogram(live && state.spectrogram, missing || "No sound yet");
     spectrum(heard && state.spectrum, missing || "It needs some seconds of a running belt");
   }
-  return { read: () => get("api/idler", of), draw };
+  return { read: () => getJson("api/idler", idlerKey), draw };
 }
 
-function openButtons(of, refreshLog) {
-  $("record").onclick = oneAtATime(() => change("api/record", of, "Recorded: see Events, below.").then(refreshLog));
+function openButtons(idlerKey, refreshLog) {
+  $("record").onclick = oneAtATime(() =>
+    postChange("api/record", idlerKey, "Recorded: see Events, below.").then(refreshLog),
+  );
   $("replace").onclick = () => {
     $("replacing-failed").hidden = true;
     $("replacing").showModal();
   };
   $("cancel").onclick = () => $("replacing").close();
   $("replacing").onsubmit = oneAtATime(async () => {
-    const failure = await change("api/replaced", { ...of, note: $("note").value }, "The baseline is reset.");
+    const failure = await postChange(
+      "api/replaced",
+      { ...idlerKey, note: $("note").value },
+      "The baseline is reset.",
+    );
     Object.assign($("replacing-failed"), { hidden: !failure, textContent: failure ?? "" });
     if (failure) return; // the dialog stays open, with the note in it
     $("note").value = "";
@@ -61,11 +88,16 @@ function openButtons(of, refreshLog) {
 }
 
 const detector = ({ detector, opinion, detail, suspects }) =>
-  el("div", { class: suspects ? "detector suspects" : "detector" },
-    el("span", { class: "muted" }, detector), el("b", {}, opinion), el("span", { class: "muted" }, detail));
+  el(
+    "div",
+    { class: suspects ? "detector suspects" : "detector" },
+    el("span", { class: "muted" }, detector),
+    el("b", {}, opinion),
+    el("span", { class: "muted" }, detail),
+  );
 
 // A hub keeps no steps short enough for the hour's view.
-function openTrend(of, isHub) {
+function openTrend(idlerKey, isHub) {
   if (isHub) {
     $("span").firstElementChild.remove();
     $("span").firstElementChild.ariaPressed = true;
@@ -76,11 +108,14 @@ function openTrend(of, isHub) {
   async function refresh() {
     const span = chosen("span");
     try {
-      const trend = await get("api/trend", { ...of, span });
+      const trend = await getJson("api/trend", { ...idlerKey, span });
       if (span !== chosen("span")) return;
-      plot(trend.steps.length && { ...trend, measure: chosen("measure") }, "Nothing recorded in this time");
+      plot(
+        trend.steps.length && { ...trend, measure: chosen("measure") },
+        "Nothing recorded in this time",
+      );
     } catch (error) {
-      plot(null, explain(error));
+      plot(null, errorWords(error));
     }
   }
 

@@ -1,7 +1,8 @@
 // Building pages and talking to the server. Text reaches the page only as text nodes.
 
 const TIMEOUT_MS = 3000;
-const PATIENT_MS = 30_000; // for what a person asks for, which may wait for the disk
+const ACTION_TIMEOUT_MS = 30_000; // for what a person asks for, which may wait for the disk
+const TOAST_MS = 6000;
 
 export const $ = (id) => document.getElementById(id);
 
@@ -15,6 +16,7 @@ export function el(tag, attributes, ...children) {
   return node;
 }
 
+// Children may be nested lists, and may be `false` or empty for parts that are left out.
 const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
 
 // Change only what differs, so that an update never interrupts a click, a menu or a playing clip.
@@ -27,7 +29,8 @@ export function patch(parent, ...children) {
     const key = fresh.dataset?.key;
     const match = byKey.get(key ?? index);
     byKey.delete(key);
-    if (!match || match.isEqualNode(fresh)) return match ?? fresh;
+    if (!match) return fresh;
+    if (match.isEqualNode(fresh)) return match;
     if (key) copyAttributes(fresh, match);
     else if (!match.cloneNode().isEqualNode(fresh.cloneNode())) return fresh;
     patch(match, ...fresh.childNodes);
@@ -40,7 +43,8 @@ export function patch(parent, ...children) {
 
 function copyAttributes(from, to) {
   for (const name of to.getAttributeNames()) if (!from.hasAttribute(name)) to.removeAttribute(name);
-  for (const { name, value } of from.attributes) if (to.getAttribute(name) !== value) to.setAttribute(name, value);
+  for (const { name, value } of from.attributes)
+    if (to.getAttribute(name) !== value) to.setAttribute(name, value);
 }
 
 // A node that is moved loses the keyboard's focus, so the others are moved around it.
@@ -52,42 +56,46 @@ function arrange(parent, nodes) {
   }
 }
 
-export function show(template) {
+export function addTemplate(template) {
   document.querySelector("main").append($(template).content.cloneNode(true));
 }
 
 export const address = (path, query) => `${path}?${new URLSearchParams(query)}`;
 
-class Refusal extends Error {}
+class ServerError extends Error {}
 
 async function request(url, options) {
   // Against `location`, which unlike the page's own address never holds a password.
   const response = await fetch(new URL(url, location.origin + location.pathname), options);
-  if (!response.ok) throw new Refusal(await response.text());
+  if (!response.ok) throw new ServerError(await response.text());
   return response;
 }
 
-export const get = async (path, query = {}) =>
+export const getJson = async (path, query = {}) =>
   (await request(address(path, query), { signal: AbortSignal.timeout(TIMEOUT_MS) })).json();
 
 export const NO_ANSWER = "idlerwatch does not answer.";
-export const explain = (error) => (error instanceof Refusal ? error.message : NO_ANSWER);
+export const errorWords = (error) => (error instanceof ServerError ? error.message : NO_ANSWER);
 
 let toastTimer;
 export function toast(text) {
   Object.assign($("toast"), { textContent: text, hidden: false });
   clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => ($("toast").hidden = true), 6000);
+  toastTimer = setTimeout(() => ($("toast").hidden = true), TOAST_MS);
 }
 
 // Returns why the change failed, or nothing.
-export async function change(path, body, done) {
-  const options = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
+export async function postChange(path, body, done) {
+  const options = {
+    method: "POST",
+    headers: { "Content-Type": "application/json" },
+    body: JSON.stringify(body),
+  };
   try {
-    await request(path, { ...options, signal: AbortSignal.timeout(PATIENT_MS) });
+    await request(path, { ...options, signal: AbortSignal.timeout(ACTION_TIMEOUT_MS) });
     toast(done);
   } catch (error) {
-    const failure = `Not saved. ${explain(error)}`;
+    const failure = `Not saved. ${errorWords(error)}`;
     toast(failure);
     return failure;
   }
@@ -104,16 +112,19 @@ export function oneAtATime(task) {
   };
 }
 
-// A download that fails must not replace the page, so each is first tried, and then left to the browser.
+// A download that fails must not replace the page, so each is first tried, and then left to the
+// browser.
 export function guardDownloads() {
   for (const link of document.querySelectorAll("a[download]")) {
     link.onclick = oneAtATime(async () => {
       try {
-        const trial = await request(link.getAttribute("href"), { signal: AbortSignal.timeout(PATIENT_MS) });
+        const trial = await request(link.getAttribute("href"), {
+          signal: AbortSignal.timeout(ACTION_TIMEOUT_MS),
+        });
         await trial.body.cancel();
         el("a", { href: link.href, download: "" }).click();
       } catch (error) {
-        toast(`Nothing was exported. ${explain(error)}`);
+        toast(`Nothing was exported. ${errorWords(error)}`);
       }
     });
   }
@@ -126,8 +137,12 @@ export async function repeat(period_ms, task) {
   }
 }
 
-const DATE = new Intl.DateTimeFormat([], { dateStyle: "medium", timeStyle: "medium", hourCycle: "h23" });
-export const when = (time) => DATE.format(new Date(time));
+const DATE = new Intl.DateTimeFormat([], {
+  dateStyle: "medium",
+  timeStyle: "medium",
+  hourCycle: "h23",
+});
+export const formatTime = (time) => DATE.format(new Date(time));
 export const ZONE = DATE.resolvedOptions().timeZone;
 
 export const plural = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;

@@ -1,4 +1,4 @@
-// The planner's list comes whole from the server. This only works its buttons.
+// The planner's list comes whole from the server. This script only handles its buttons.
 
 import { $, guardDownloads } from "./page.js";
 
