@@ -7,12 +7,15 @@ a geometry that no default uses. `--scale` shrinks every size, for a quick trial
 """
 
 import argparse
+import atexit
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
 import urllib.request
+import wave
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import cache, partial
@@ -23,6 +26,8 @@ import numpy as np
 import openpyxl
 import psutil
 
+from idlerwatch import RATE_HZ
+from idlerwatch.audio.sources import to_int16
 from idlerwatch.core.events import new_event
 from idlerwatch.core.messages import Finding, Verdict
 from idlerwatch.diagnosis.geometry import Geometry
@@ -34,7 +39,7 @@ from idlerwatch.storage.history_records import LogEntry
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from mosquitto import wait_until
-from rig import IDLERWATCH, Daemon, write_site, write_wav
+from rig import IDLERWATCH, Daemon, write_site
 
 GEOMETRY = Geometry(belt_speed_m_s=3.1, roller_diameter_mm=133, bearing="6306")
 KEYS = 'belt_speed_m_s = 3.1\nroller_diameter_mm = 133\nbearing = "6306"'
@@ -42,7 +47,7 @@ OPTIONS = ("--belt-speed", 3.1, "--roller-diameter", 133, "--bearing", 6306)
 CHANNELS, SOUND_S = 8, 30
 EVENTS_PER_CLIP = 100
 GROWTH = 10
-SAMPLE_S = 0.05
+SAMPLE_S = 0.1
 
 
 class Cost(NamedTuple):
@@ -64,9 +69,22 @@ def sound():
     return np.concatenate([belt.second() for _ in range(SOUND_S)], axis=1)
 
 
+@cache
+def shared_folder():
+    """For inputs that several commands take, and that are slow to make."""
+    path = Path(tempfile.mkdtemp())
+    atexit.register(shutil.rmtree, path)
+    return path
+
+
 def recording(path, seconds, channels):
-    samples = seconds * sound().shape[1] // SOUND_S
-    return write_wav(path, *(np.resize(each, samples) for each in sound()[1 : channels + 1]))
+    """The belt's sound, repeated for this long. The first channel is next to the fault."""
+    frames = to_int16(sound()[1 : channels + 1].T)
+    with wave.open(str(path), "wb") as file:
+        file.setparams((channels, 2, RATE_HZ, 0, "NONE", ""))
+        for start_s in range(0, seconds, SOUND_S):
+            file.writeframes(frames[: (seconds - start_s) * RATE_HZ].tobytes())
+    return path
 
 
 def command(*arguments):
@@ -141,23 +159,33 @@ def status(folder, microphones):
         return command("status", "--config", daemon.config)
 
 
+@cache
+def simulated(sites):
+    """A data set, and the cost of making it."""
+    path = shared_folder() / f"{sites}-sites"
+    return path, command("simulate", path, "--sites", sites, *OPTIONS)
+
+
 def simulate(folder, sites):
-    return command("simulate", folder / "set", "--sites", sites, *OPTIONS)
+    _, cost = simulated(sites)
+    return cost
 
 
 def train(folder, sites):
-    simulate(folder, max(sites, 3))
-    return command("train", folder / "set", "--out", folder / "model.onnx", "--epochs", 2)
+    data, _ = simulated(sites)
+    return command("train", data, "--out", folder / "model.onnx", "--epochs", 2)
 
 
 def evaluate(folder, sites):
-    simulate(folder, sites)
-    return command("evaluate", "starter", folder / "set", "--report", folder / "report.html")
+    data, _ = simulated(sites)
+    return command("evaluate", "starter", data, "--report", folder / "report.html")
 
 
-def site_with_history(folder, events):
+@cache
+def data_dir_with(events):
     """Alarms that come and go on 64 idlers over 90 days, some with a labelled clip."""
-    history = History(HistorySettings(), folder / "data", HubSite("pit"))
+    path = shared_folder() / f"{events}-events"
+    history = History(HistorySettings(), path, HubSite("pit"))
     alarm = {
         "condition": "alarm",
         "fault": "inner_race",
@@ -167,20 +195,22 @@ def site_with_history(folder, events):
     alarm["findings"] = [Finding(**alarm)]
     for number in range(events):
         when = datetime.now(UTC) - timedelta(days=90 * (1 - number / events))
-        fields = {"condition": "ok"} if number // 64 % 2 else alarm
-        event = new_event(
-            Verdict(conveyor="cv01", idler=str(number % 64), time=when, **fields), None
-        )
+        turn, idler = divmod(number, 64)
+        fields = {"condition": "ok"} if turn % 2 else alarm
+        event = new_event(Verdict(conveyor="cv01", idler=str(idler), time=when, **fields), None)
         history.add_event(event)
         if number % EVENTS_PER_CLIP == 0:
-            history.clips.add(
-                LogEntry(event=event), sound()[1, : 8 * sound().shape[1] // SOUND_S], None
-            )
+            history.clips.add(LogEntry(event=event), sound()[1, : 8 * RATE_HZ], None)
             history.clips.label(event.id, "inner_race")
             history.save()
     history.start()
     history.save()
     history.close()
+    return path
+
+
+def site_with_history(folder, events):
+    shutil.copytree(data_dir_with(events), folder / "data")
     return file_site(folder, 4)
 
 

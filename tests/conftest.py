@@ -1,6 +1,17 @@
+import hypothesis
 import pytest
 
 from virtual_microphone import SoundSystem
+
+# Every run tries the same examples, and a busy machine fails none of them for being slow.
+hypothesis.settings.register_profile(
+    "repeatable",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.load_profile("repeatable")
 
 
 @pytest.fixture

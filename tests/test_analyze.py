@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 
 import av
 import numpy as np
@@ -15,6 +13,7 @@ from idlerwatch.core.errors import UserError
 from idlerwatch.diagnosis.geometry import PAPER_IDLER, Geometry
 from idlerwatch.dsp.stable import alpha_stable, impulses
 from idlerwatch.recordings.analysis import Analyzer
+from rig import idlerwatch
 from scenes import idler, seconds
 
 GEOMETRY = ["--bearing", "6204", "--belt-speed", "1.6", "--roller-diameter", "89"]
@@ -22,8 +21,7 @@ FAULTY, HEALTHY = seconds(idler("A21", -8), 11), seconds(idler(), 11)
 
 
 def analyze(*arguments):
-    command = [sys.executable, "-m", "idlerwatch", "analyze", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=120)
+    return idlerwatch("analyze", *arguments)
 
 
 def lines(result):

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 from zoneinfo import ZoneInfo
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from fake_site import FakeSite, finding, hearing, verdict
@@ -76,7 +76,6 @@ FINDINGS = st.builds(
 )
 
 
-@settings(derandomize=True, max_examples=100, deadline=None)
 @given(st.lists(st.lists(FINDINGS, max_size=1), max_size=6))
 def test_merging_never_hides_a_microphone_or_lowers_its_alarm(heard):
     verdicts = [at(6 * number, *findings) for number, findings in enumerate(heard)]

@@ -100,6 +100,7 @@ def test_the_papers_loss_is_binary_cross_entropy_over_softmax():
 
 
 def test_the_default_network_ignores_where_the_window_starts():
+    torch.manual_seed(0)
     model = Model(DEFAULT.front_end, replace(DEFAULT.shape, multi_frequency=False), 3).eval()
     _, batch = batch_of(DEFAULT.front_end)
     shifted = batch | {"spectrogram": batch["spectrogram"].roll(7, dims=1)}
@@ -202,7 +203,7 @@ def test_a_model_from_healthy_sound_names_faults_and_keeps_them_when_tuned(unsee
 
     clips = lay_out(tmp_path / "clips", [40], 3, {"Normal": "A0", "squeal": "B2"})
     result = idlerwatch("train", clips, "--init", site, "--out", tuned, "--epochs", 3)
-    assert "No honest split is possible" in result.stderr
+    assert "No recordings can be set aside" in result.stderr
     assert set(Classifier(tuned).labels) == {*Classifier(site).labels, "squeal"}
     assert scores(tuned, unseen)["classes"]["outer_race"]["recall"] > 0.7
     assert scores(tuned, clips)["classes"]["squeal"]["recall"] > 0.7

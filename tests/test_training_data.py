@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from idlerwatch import RATE_HZ
@@ -141,7 +141,6 @@ def test_a_silent_recording_is_named(tmp_path):
         list(usable_windows(tmp_path / "dead.wav"))
 
 
-@settings(derandomize=True, deadline=None)
 @given(st.lists(st.tuples(st.sampled_from("abc"), st.sampled_from("uvwxyz"), st.integers(1, 99))))
 def test_a_split_leaves_every_label_something_to_learn_from(rows):
     seconds = {Recording(Path(str(n)), *row[:2]): row[2] for n, row in enumerate(rows)}

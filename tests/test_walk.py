@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -11,6 +9,7 @@ from idlerwatch.audio.encode import write_sound
 from idlerwatch.diagnosis.geometry import PAPER_IDLER, Geometry
 from idlerwatch.recordings.walk import Walk
 from idlerwatch.simulation.walk import SimulatedWalk
+from rig import idlerwatch
 from scenes import hiss, idler, seconds
 
 GEOMETRY = ["--belt-speed", "4", "--roller", "wing:152:6308", "--roller", "centre:178:6310"]
@@ -34,8 +33,7 @@ def saved(folder, windows):
 
 
 def analyze(*arguments):
-    command = [sys.executable, "-m", "idlerwatch", "analyze", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=300)
+    return idlerwatch("analyze", *arguments)
 
 
 def test_each_fault_is_listed_once_with_its_time_and_place(tmp_path):
@@ -69,13 +67,15 @@ def test_the_excerpt_is_the_fault_itself(tmp_path):
     assert (found.excerpt / 32768).std() > 1.5 * np.std(sound[:10])
 
 
-def test_a_sound_belt_is_ok_whatever_bangs_or_hisses_beside_it(tmp_path):
+def test_a_healthy_belt_is_ok_whatever_bangs_or_hisses_beside_it(tmp_path):
     sound = np.array(walked(50))
     sound[10:16] += [hiss(0.03, seed) for seed in range(6)]
     sound[30:34, :: RATE_HZ // 13] += 0.8
     [result] = Walk(0, 40, BELT).analyze(path := saved(tmp_path, sound))
     assert result.verdict.condition == "ok"
-    assert analyze(path, "--walk", "0:40", *GEOMETRY, "--json").stdout == ""
+    printed = analyze(path, "--walk", "0:40", *GEOMETRY, "--json")
+    assert (printed.returncode, printed.stdout) == (0, "")
+    assert "No faulty roller" in printed.stderr
 
 
 @pytest.mark.parametrize(("gain", "sensor"), [(0, "silent"), (0.04, "ok")])
@@ -89,10 +89,8 @@ def test_a_stretch_that_was_not_heard_is_named(tmp_path, gain, sensor):
 
 def test_a_walk_that_breaks_off_or_passes_a_standing_belt_is_not_ok(tmp_path):
     standing = saved(tmp_path, seconds(idler(), 15, speed=0))
-    assert {r.verdict.condition for r in Walk(0, 12, BELT).analyze(standing)} <= {
-        "stopped",
-        "unknown",
-    }
+    [result] = Walk(0, 12, BELT).analyze(standing)
+    assert result.verdict.condition in ("stopped", "unknown")
     path = saved(tmp_path, walked(20))
     path.write_bytes(path.read_bytes()[: 30 * RATE_HZ])
     results = Walk(0, 16, BELT).analyze(path)
@@ -110,7 +108,8 @@ def test_standing_beside_a_bad_roller_is_one_finding(tmp_path):
 def test_the_recorders_own_ticking_is_no_finding(tmp_path):
     sound = np.array(walked(45))
     sound[:, :: RATE_HZ // 10] += 0.6
-    assert not any(r.verdict.standing for r in Walk(0, 36, BELT).analyze(saved(tmp_path, sound)))
+    [result] = Walk(0, 36, BELT).analyze(saved(tmp_path, sound))
+    assert not result.verdict.standing
 
 
 @pytest.mark.parametrize("walk", ["12", "5:5", "0:1,200", "a:b"])

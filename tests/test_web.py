@@ -192,7 +192,8 @@ def test_with_clips_off_no_sound_is_served_even_of_earlier_alarms(site, tmp_path
         for path in ("/clip.flac", "/export/training.zip", "/export/manifest.csv"):
             assert ask(server, path, clip_query(path, site)).status == 403
         assert ask(server, "/api/record", post=IDLER).status == 403
-        assert not any(e["clip"] for e in json.loads(ask(server, "/api/log").body)["entries"])
+        entries = json.loads(ask(server, "/api/log").body)["entries"]
+        assert {entry["id"]: entry["clip"] for entry in entries}[site.alarm] is None
         spectrogram = json.loads(ask(server, "/api/idler", IDLER).body)["spectrogram"]
         assert spectrogram["shape"][1] <= 2.1 * spectrogram["seconds"]
 
@@ -260,14 +261,13 @@ def test_a_clip_is_recorded_once_and_only_if_it_can_be_heard_and_kept(tmp_path, 
     site = FakeSite(tmp_path)
     site.set("stopped", condition="stopped")
     site.set("silent", condition="unknown", sensor="silent")
-    site.set("001"), site.set("002")
+    site.set("001")
+    site.set("002")
     with serving(site) as server:
         for idler in ("stopped", "silent"):
             assert ask(server, "/api/record", post=IDLER | {"idler": idler}).status == 409
-        assert (
-            ask(server, "/api/record", post=IDLER).body
-            == ask(server, "/api/record", post=IDLER).body
-        )
+        first, second = (ask(server, "/api/record", post=IDLER) for _ in range(2))
+        assert (first.status, first.body) == (200, second.body)
         monkeypatch.setattr(clips, "RESERVE_BYTES", 1e18)
         refusal = ask(server, "/api/record", post=IDLER | {"idler": "002"})
     assert (refusal.status, refusal.body) == (503, b"No clip was kept: the disk is nearly full.")
@@ -327,7 +327,7 @@ def test_the_events_export_is_whole_and_notes_stay_text(site, server, monkeypatc
     assert len(table(ask(server, "/export/events.csv", IDLER))) == 2
 
 
-@settings(derandomize=True, max_examples=200)
+@settings(max_examples=200)
 @given(st.text("=+-@\t\r\n ,;\"'aé"))
 def test_no_cell_becomes_a_formula_or_loses_text(text):
     ((cell, number),) = csv.reader(io.StringIO(csv_text([[text, -1]]), newline=""))

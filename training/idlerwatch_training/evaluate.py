@@ -24,8 +24,8 @@ BATCH_S = 8
 """Seconds of a recording that are labelled in one call."""
 
 NO_SPEED = (
-    "no speed, which costs much accuracy; give an rpm column, --rpm, or --belt-speed with "
-    "--roller-diameter"
+    "no speed, so their labels are much less accurate; give an rpm column, --rpm, or --belt-speed "
+    "with --roller-diameter"
 )
 NO_BEARING = "no bearing, so no part is named; give a bearing column, --bearing or --orders"
 OTHER_GEOMETRY = "another bearing or speed than the model was made for, so it is not trusted there"

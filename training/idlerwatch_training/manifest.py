@@ -9,8 +9,10 @@ from idlerwatch.core.errors import UserError
 from idlerwatch.core.settings import first_problem
 from idlerwatch.core.tables import Row, Table
 from idlerwatch.diagnosis.geometry import MIN_TURN_HZ, Geometry, WithBearing
+from idlerwatch.diagnosis.notation import parse_orders
 
 MAX_RPM = 30_000
+"""Far above any idler, so that recordings of test rigs and motors can be listed too."""
 
 
 @dataclass(frozen=True)
@@ -57,10 +59,10 @@ def read_manifest(path: Path) -> list[Recording]:
 
 def _geometry(row: Row) -> Geometry:
     rpm = row.number("rpm", 60 * MIN_TURN_HZ, MAX_RPM, unit="rpm")
-    pairs = [item.partition("=") for item in row.text("orders").lower().split(",") if item.strip()]
-    if not all(equals for _, equals, _ in pairs):
-        raise row.error("orders", "write it as outer_race=3.585,inner_race=5.415")
-    orders = {part.strip(): order for part, _, order in pairs}
+    try:
+        orders = parse_orders(row.text("orders"))
+    except ValueError as error:
+        raise row.error("orders", str(error)) from None
     try:
         given = {"bearing": row.text("bearing") or None, "orders": orders or None}
         bearing = WithBearing.model_validate(given)

@@ -33,7 +33,7 @@ FIGURE_TITLES = {
 }
 MEANINGS = {code: meaning.description for code, meaning in CONDITIONS.items()} | {
     UNIDENTIFIED: "knocking, at no rate that the geometry explains",
-    UNFAMILIAR: "no idler's sound; the right answer is not to be trusted",
+    UNFAMILIAR: "not an idler's sound; the model should mark it untrusted",
 }
 MAX_CONFUSIONS, MAX_PICTURED = 10, 4
 

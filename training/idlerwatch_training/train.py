@@ -99,8 +99,8 @@ def train(job: TrainingJob) -> None:
     end = fit(model, examples, job, fold_in)
     score = "It has not been tested: run `idlerwatch evaluate` on other recordings."
     if end.accuracy is not None:
-        when = ", before they joined" if fold_in else ""
-        score = f"Balanced accuracy on the held-out groups{when}: {end.accuracy:.1%}."
+        when = ", measured before they were trained on" if fold_in else ""
+        score = f"Balanced accuracy on the recordings set aside{when}: {end.accuracy:.1%}."
         if simulating and not job.data:
             score += " Their faults were simulated."
     if is_leader():
@@ -124,7 +124,7 @@ def untrained_model(examples: Examples, job: TrainingJob) -> Model:
     if job.init and keeps_weights(job.init.card):
         load_weights(model, labels, job.init)
     elif job.init:
-        tell_user(f"{job.init.path} has an earlier network, so its weights cannot be used.")
+        tell_user(f"{job.init.path} is from an older idlerwatch, so its weights cannot be used.")
     elif isinstance(model.network, PaperNetwork):
         peaks = examples.column("spectrogram", sample[:100]).max(axis=(1, 2))
         model.network.unit.fill_(float(np.mean(peaks)) / PaperNetwork.USUAL_PEAK)
@@ -237,18 +237,16 @@ def _noises(folder: Path | None) -> list[Array]:
 def _describe_split(recordings: list[Recording], held_out: set[str], fold_in: bool) -> None:
     if not held_out:
         tell_user(
-            "No honest split is possible: holding out any group or recording would leave a label "
-            "with nothing to learn from. Training uses everything, with no accuracy figure, "
-            "early stopping or calibration. Add recordings of other idlers or days."
+            "No recordings can be set aside for testing, since that would leave a label with "
+            "nothing to learn from. Training uses everything, with no accuracy figure, early "
+            "stopping or calibration. Add recordings of other idlers or days."
         )
         return
     groups = len({recording.group for recording in recordings})
-    later = " They join the training for the last epochs." if fold_in else ""
+    later = " The last epochs train on them too." if fold_in else ""
     tell_user(
         f"Holding out {len(held_out)} of {groups} groups of recordings for validation.{later}"
     )
     tested = {recording.label for recording in recordings if recording.group in held_out}
     if untested := sorted({recording.label for recording in recordings} - tested):
-        tell_user(
-            f"No honest split is possible for {', '.join(untested)}, which the figures leave out."
-        )
+        tell_user(f"Too few recordings to test {', '.join(untested)}, which the figures leave out.")

@@ -28,8 +28,12 @@ def analyze(
         str | None,
         typer.Option(metavar="FROM_M:TO_M", help="The recording is one walk along the belt."),
     ] = None,
-    channel: Annotated[int | None, typer.Option(min=1, help="Only this one, from 1.")] = None,
-    model: Annotated[Path | None, typer.Option(help="In place of the starter model.")] = None,
+    channel: Annotated[
+        int | None, typer.Option(min=1, help="Judge only this channel, counted from 1.")
+    ] = None,
+    model: Annotated[
+        Path | None, typer.Option(help="A model from `train`, in place of the starter model.")
+    ] = None,
     baseline: Annotated[
         list[Path] | None, typer.Option(help="A healthy recording to compare with. Repeatable.")
     ] = None,
@@ -37,15 +41,17 @@ def analyze(
     windows: Annotated[bool, typer.Option("--windows", help="Every second's verdict.")] = False,
     report: Annotated[Path | None, typer.Option(help="Write a survey page (HTML).")] = None,
     separate: Annotated[
-        Path | None, typer.Option(help="Write each rhythm's NMF component to this folder, as WAV.")
+        Path | None, typer.Option(help="Write each fault's knocking on its own to this folder.")
     ] = None,
 ) -> None:
-    """Diagnose recordings, as the daemon would diagnose a microphone."""
+    """Diagnose recordings, or a walk along the belt."""
     geometry = options.parse_geometry(
         bearing, belt_speed, roller_diameter, rpm, orders, frequency, roller
     )
     if report and report.suffix.lower() not in (".html", ".htm"):
-        raise UserError(f"--report: {report} must end in .html, so that it overwrites no recording")
+        raise UserError(
+            f"--report: {report} must end in .html, so that it cannot overwrite a recording"
+        )
     if report and not report.parent.is_dir():
         raise UserError(f"--report: there is no folder {report.parent}")
     walk_m = _parse_walk(walk) if walk is not None else None
@@ -95,12 +101,15 @@ def _parse_walk(text: str) -> tuple[float, float]:
 def replay(
     config: ConfigFile = DEFAULT_CONFIG,
     speed_log: Annotated[
-        Path | None, typer.Option(help="In place of the PLC: a CSV of second, conveyor and speed.")
+        Path | None,
+        typer.Option(help="In place of the PLC: a .csv or .xlsx of second, conveyor, speed."),
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="One JSON line each.")] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="One JSON line per event or verdict.")
+    ] = False,
     windows: Annotated[bool, typer.Option("--windows", help="Every second's verdicts.")] = False,
 ) -> None:
-    """Play a site's recordings through the daemon's diagnosis, and print the events."""
+    """Run a site on its recordings, and print the events."""
     from idlerwatch.cli.replay import json_line, load_replay, text_line
     from idlerwatch.service import heap
 

@@ -9,19 +9,30 @@ from idlerwatch.core.errors import UserError
 if TYPE_CHECKING:
     from idlerwatch.diagnosis.geometry import Geometry
 
-BearingName = Annotated[str | None, typer.Option("--bearing", help="Designation, such as 6204.")]
-BeltSpeed = Annotated[float | None, typer.Option("--belt-speed", help="In m/s.")]
-RollerDiameter = Annotated[float | None, typer.Option("--roller-diameter", help="In mm.")]
+BearingName = Annotated[
+    str | None, typer.Option("--bearing", help="The bearing's designation, such as 6204.")
+]
+BeltSpeed = Annotated[float | None, typer.Option("--belt-speed", help="The belt's speed, in m/s.")]
+RollerDiameter = Annotated[
+    float | None, typer.Option("--roller-diameter", help="The roller's diameter, in mm.")
+]
 Rollers = Annotated[
     list[str] | None,
-    typer.Option("--roller", help="One type of roller, such as wing:152:6308. Repeatable."),
+    typer.Option("--roller", help="NAME:DIAMETER_MM:BEARING, such as wing:152:6308. Repeatable."),
 ]
-Rpm = Annotated[float | None, typer.Option("--rpm", help="In place of speed and diameter.")]
+Rpm = Annotated[
+    float | None,
+    typer.Option("--rpm", help="The roller's speed, in place of belt speed and diameter."),
+]
 Orders = Annotated[
     str | None,
-    typer.Option("--orders", help="In place of a bearing: outer_race=3.585,inner_race=5.415"),
+    typer.Option(
+        "--orders", help="Knocks per turn, in place of a bearing: outer_race=3.585,inner_race=5.415"
+    ),
 ]
-Frequency = Annotated[float | None, typer.Option("--frequency", help="One known rate, in Hz.")]
+Frequency = Annotated[
+    float | None, typer.Option("--frequency", help="Look only for knocks at this rate, in Hz.")
+]
 
 
 def parse_geometry(
@@ -37,11 +48,12 @@ def parse_geometry(
 
     from idlerwatch.core.settings import first_problem
     from idlerwatch.diagnosis.geometry import Geometry
-    from idlerwatch.diagnosis.notation import parse_rollers
+    from idlerwatch.diagnosis.notation import parse_orders, parse_rollers
 
-    pairs = [item.partition("=") for item in (orders or "").lower().split(",") if item.strip()]
-    if not all(equals for _, equals, _ in pairs):
-        raise UserError("--orders: write it as outer_race=3.585,inner_race=5.415")
+    try:
+        by_part = parse_orders(orders or "")
+    except ValueError as error:
+        raise UserError(f"--orders: {error}") from None
     try:
         types = [roller for text in rollers or () for roller in parse_rollers(text)]
     except ValueError as error:
@@ -52,13 +64,16 @@ def parse_geometry(
         "belt_speed_m_s": ("--belt-speed", belt_speed),
         "roller_diameter_mm": ("--roller-diameter", roller_diameter),
         "rpm": ("--rpm", rpm),
-        "orders": ("--orders", {part.strip(): order for part, _, order in pairs} or None),
+        "orders": ("--orders", by_part or None),
         "frequency_hz": ("--frequency", frequency),
     }
     try:
         return Geometry.model_validate({key: value for key, (_, value) in given.items()})
     except ValidationError as error:
         where, problem = first_problem(error)
-        keys = [key for key in where[1:] if isinstance(key, str)]
-        option = " ".join([given[str(where[0])][0], *keys[:1]]) + ": " if where else ""
-        raise UserError(option + problem) from error
+        if not where:
+            raise UserError(problem) from error
+        option, _ = given[str(where[0])]
+        if inner_keys := [key for key in where[1:] if isinstance(key, str)]:
+            option += f" {inner_keys[0]}"
+        raise UserError(f"{option}: {problem}") from error

@@ -4,27 +4,31 @@ import json
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rich.console import Console
 from rich.progress import Progress
-from rich.table import Table
-from rich.text import Text
 
 from idlerwatch.audio.decode import duration_s
 from idlerwatch.cli.components import write_component
-from idlerwatch.cli.tables import STYLES
+from idlerwatch.cli.tables import print_columns, print_wrapped
 from idlerwatch.core.errors import UserError
 from idlerwatch.core.messages import Verdict
 from idlerwatch.recordings.analysis import Analysis, Analyzer
 from idlerwatch.recordings.batch import Outcome, analyze_many, expand, outcomes_of
 from idlerwatch.recordings.times import span_words
 from idlerwatch.recordings.walk import Walk
+from idlerwatch.simulation.dataset import MANIFEST
 
 NAMED_FILES = 10
 """Files that are passed over are listed by name up to this many."""
-PIPE_WIDTH = 10_000
-"""Nothing is wrapped for a pipe, so that each result stays on one line."""
+
+
+class _TableRow(NamedTuple):
+    file: Path
+    channel: int
+    when: str
+    verdict: Verdict
 
 
 class ResultPrinter:
@@ -33,7 +37,7 @@ class ResultPrinter:
     def __init__(self, *, as_json: bool, windows: bool, components: Path | None) -> None:
         self.failures: list[str] = []
         self._as_json, self._windows, self._components = as_json, windows, components
-        self._rows: list[tuple[Path, int, str, Verdict]] = []
+        self._rows: list[_TableRow] = []
         self._walking = False
         # Lines that stream to the terminal show progress themselves, and a bar would tear them.
         streaming = (as_json or windows) and sys.stdout.isatty()
@@ -46,10 +50,11 @@ class ResultPrinter:
 
     def analyze_files(self, analyzer: Analyzer, paths: list[Path]) -> Iterator[Analysis]:
         files, others, errors = expand(paths)
+        others = [path for path in others if path.name != MANIFEST]
         if others:
             names = ", ".join(str(path) for path in others[:NAMED_FILES])
             more = f" and {len(others) - NAMED_FILES} more" if len(others) > NAMED_FILES else ""
-            print(f"Passed over, as not sound: {names}{more}", file=sys.stderr)
+            print(f"Skipped, because there is no sound in them: {names}{more}", file=sys.stderr)
         for error in errors:
             self._fail(error)
         batches: Iterable[Iterable[Outcome]]
@@ -114,7 +119,7 @@ class ResultPrinter:
         file, channel, verdict = analysis.file, analysis.channel, analysis.verdict
         if not self._as_json:
             when = span_words(analysis.start_s, analysis.end_s)
-            self._rows.append((file, channel, when, verdict))
+            self._rows.append(_TableRow(file, channel, when, verdict))
             return
         span: dict[str, Any] = {"start_s": analysis.start_s, "end_s": analysis.end_s}
         line = _json_line(file, channel, verdict) | span
@@ -132,27 +137,24 @@ class ResultPrinter:
         """Worst first, or in the order walked."""
         if not self._rows:
             return
-        table = Table(box=None, pad_edge=False)
-        if self._walking:
-            table.add_column("Place", no_wrap=True)
+        if not self._walking:
+            self._rows.sort(key=lambda row: -row.verdict.severity)
+        where = ["Place"] if self._walking else ["File", "Ch"]
+        headings = [*where, "Condition", "Fault", "Severity", "Time", "Reason"]
+        rows = [self._cells(row) for row in self._rows]
+        if sys.stdout.isatty():
+            print_wrapped(headings, rows, wrapped=("File", "Reason"))
         else:
-            self._rows.sort(key=lambda row: -row[-1].severity)
-            table.add_column("File", overflow="fold")
-            table.add_column("Ch")
-        for heading in ("Condition", "Fault", "Severity", "Time"):
-            table.add_column(heading, no_wrap=True)
-        table.add_column("Reason")
-        for file, channel, when, verdict in self._rows:
-            place = "-" if verdict.position_m is None else f"{verdict.position_m:.1f} m"
-            table.add_row(
-                *([place] if self._walking else [Text(str(file)), str(channel)]),
-                Text(verdict.condition, STYLES.get(verdict.condition, "")),
-                Text(verdict.fault or "-"),
-                str(verdict.severity),
-                when or "-",
-                Text(verdict.reason),
-            )
-        Console(width=None if sys.stdout.isatty() else PIPE_WIDTH).print(table)
+            print_columns(headings, rows)
+
+    def _cells(self, row: _TableRow) -> list[str]:
+        verdict = row.verdict
+        if self._walking:
+            where = ["-" if verdict.position_m is None else f"{verdict.position_m:.1f} m"]
+        else:
+            where = [str(row.file), str(row.channel)]
+        result = [verdict.condition, verdict.fault or "-", str(verdict.severity)]
+        return [*where, *result, row.when or "-", verdict.reason]
 
 
 def _json_line(file: Path, channel: int, verdict: Verdict) -> dict[str, Any]:

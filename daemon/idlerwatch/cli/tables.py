@@ -1,6 +1,6 @@
-"""How the daemon's commands show what they found."""
+"""The tables that commands print."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -29,6 +29,18 @@ def print_columns(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> 
             text.append(cell.ljust(width + 2) if width else cell, style)
         text.append("\n")
     Console().print(text, soft_wrap=True, end="")
+
+
+def print_wrapped(
+    headings: Sequence[str], rows: Iterable[Sequence[str]], wrapped: Container[str]
+) -> None:
+    """For a terminal: the `wrapped` columns are folded, so that the table fits its width."""
+    table = Table(box=None, pad_edge=False)
+    for heading in headings:
+        table.add_column(heading, overflow="fold", no_wrap=heading not in wrapped)
+    for row in rows:
+        table.add_row(*(Text(cell, STYLES.get(cell, "")) for cell in row))
+    Console().print(table)
 
 
 def live_table(verdicts: Iterable[dict[str, Any]]) -> Table:

@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 DATA_HELP = "A folder with one subfolder per label, or a manifest (path,label,group,rpm,bearing)."
-ABLATION = "For experiments. "
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed repeats a run.")]
 
 
@@ -38,14 +37,20 @@ def simulate(
     rpm: Rpm = None,
     orders: Orders = None,
     roller: Rollers = None,
-    sites: Annotated[int, typer.Option(min=1, max=10_000, help="Each has 18 idlers.")] = 50,
-    seconds: Annotated[int, typer.Option(min=1, max=3600, help="Of each idler.")] = 2,
-    noise_db: Annotated[float, typer.Option(min=-30, max=20, help="Over the usual noise.")] = 0,
+    sites: Annotated[
+        int, typer.Option(min=1, max=10_000, help="Simulated sites, each with 18 idlers.")
+    ] = 50,
+    seconds: Annotated[
+        int, typer.Option(min=1, max=3600, help="The length of each idler's recording.")
+    ] = 2,
+    noise_db: Annotated[
+        float, typer.Option(min=-30, max=20, help="Louder background noise, in dB.")
+    ] = 0,
     seed: Seed = 0,
 ) -> None:
-    """Write a labelled data set of simulated idlers in all 18 conditions.
+    """Write labelled recordings of simulated idlers.
 
-    Without geometry, it is the paper's idler: bearing 6204, 1.6 m/s, 89 mm.
+    They cover 18 conditions. The default geometry is bearing 6204, 1.6 m/s and 89 mm.
     """
     from idlerwatch.diagnosis.faults import CONDITIONS
     from idlerwatch.diagnosis.geometry import PAPER_IDLER, Geometry
@@ -78,20 +83,40 @@ def train(
     roller: Rollers = None,
     init: Annotated[Path | None, typer.Option(help="A model to fine-tune.")] = None,
     noise: Annotated[Path | None, typer.Option(help="Recordings of noise to mix in.")] = None,
-    preset: Annotated[Literal["default", "paper"] | None, typer.Option(help="The recipe.")] = None,
+    preset: Annotated[
+        Literal["default", "paper"] | None,
+        typer.Option(help="`paper` trains the published network."),
+    ] = None,
     epochs: Annotated[
-        int | None, typer.Option(min=1, help="At most. 12 by default; 8000 for the paper's.")
+        int | None,
+        typer.Option(
+            min=1, help="The most passes over the data. Default: 12, or 8000 for `paper`."
+        ),
     ] = None,
     seed: Seed = 0,
     weighting: Annotated[
-        Literal["A", "C", "none"] | None, typer.Option(case_sensitive=False, help=ABLATION + "A.")
+        Literal["A", "C", "none"] | None,
+        typer.Option(
+            case_sensitive=False, help="For experiments: the frequency weighting. Default: A."
+        ),
     ] = None,
     hop: Annotated[
-        int | None, typer.Option(min=100, max=4096, help=ABLATION + "4096, or the paper's 124.")
+        int | None,
+        typer.Option(
+            min=100, max=4096, help="For experiments: samples between frames. Default: 4096."
+        ),
     ] = None,
-    heads: Annotated[Literal[1, 2, 4, 8, 16] | None, typer.Option(help=ABLATION + "2.")] = None,
-    iterations: Annotated[int | None, typer.Option(min=1, max=8, help=ABLATION + "1.")] = None,
-    multi_frequency: Annotated[bool | None, typer.Option(help=ABLATION + "On.")] = None,
+    heads: Annotated[
+        Literal[1, 2, 4, 8, 16] | None,
+        typer.Option(help="For experiments: attention heads. Default: 2."),
+    ] = None,
+    iterations: Annotated[
+        int | None,
+        typer.Option(min=1, max=8, help="For experiments: attention passes. Default: 1."),
+    ] = None,
+    multi_frequency: Annotated[
+        bool | None, typer.Option(help="For experiments: the band-by-band branch. Default: on.")
+    ] = None,
 ) -> None:
     """Train a model on labelled recordings, or on healthy ones alone.
 

@@ -1,4 +1,4 @@
-"""Types of roller written on one line, as on the command line and in a register's cell."""
+"""Rollers and orders written on one line, as on the command line and in a table's cell."""
 
 import re
 from typing import Any
@@ -21,3 +21,14 @@ def parse_rollers(text: str) -> list[dict[str, Any]]:
             {"name": name, "diameter_mm": float(diameter_mm), "bearing": bearing or None}
         )
     return rollers
+
+
+def parse_orders(text: str) -> dict[str, str]:
+    """Each part's order in "outer_race=3.585,inner_race=5.415", for `Geometry` to check."""
+    orders = {}
+    for item in filter(str.strip, text.lower().split(",")):
+        part, equals, order = item.partition("=")
+        if not equals:
+            raise ValueError("write it as outer_race=3.585,inner_race=5.415")
+        orders[part.strip()] = order
+    return orders

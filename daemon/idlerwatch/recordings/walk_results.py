@@ -94,10 +94,10 @@ class WalkResults:
         """`ok`, unless a clip shows that the belt stood or that every roller sounds bad."""
         verdict, _ = self._judge(clip)
         if verdict.condition == "ok":
-            return self.whole("ok", "No bad roller was passed.")
+            return self.whole("ok", "No faulty roller was heard on this walk.")
         if verdict.standing:
             return self.whole(
-                "unknown", f"Something is heard that cannot be placed. {verdict.reason}"
+                "unknown", f"A fault is heard, but not at any one place. {verdict.reason}"
             )
         return self.whole(verdict.condition, verdict.reason)
 

@@ -122,7 +122,7 @@ def _classifier(verdict: Verdict) -> DetectorNote:
     if not (model := verdict.model):
         return DetectorNote("Classifier", "Cannot tell", "It has no usable sound to judge.")
     if not model.trusted:
-        return DetectorNote("Classifier", "Cannot tell", "Its label is not likely to be right.")
+        return DetectorNote("Classifier", "Cannot tell", "It does not know this sound well enough.")
     known = CONDITIONS.get(model.label)
     guess = f"{known.description} ({model.label})" if known else name_words(model.label)
     fault = fault_of(model.label)
@@ -132,16 +132,18 @@ def _classifier(verdict: Verdict) -> DetectorNote:
 
 
 def _cross_check(verdict: Verdict) -> DetectorNote:
-    name = "Cross-check"
+    name = "Rhythm"
     if not (check := verdict.cross_check):
         return DetectorNote(name, "Cannot tell", "It needs some seconds of a running belt.")
     turning = f" The roller turns at {60 * check.turn_hz:.0f} rpm." if check.turn_hz else ""
     if not check.fault:
         return DetectorNote(name, "No fault rhythm", f"ENVSI {check.envsi:.2f}.{turning}")
     rate = f"{check.frequency_hz:.1f} Hz, " if check.frequency_hz else ""
-    detail = f"{rate}ENVSI {check.envsi:.2f}, {check.significance:.0f} deviations above chance."
+    clearness = f"{check.significance:.0f} standard deviations above the noise"
+    detail = f"{rate}{clearness}, ENVSI {check.envsi:.2f}."
     flagged = verdict.standing is not None
-    opinion = f"{'Rhythm' if flagged else 'Rhythm, not flagged'}: {name_words(check.fault)}"
+    heard = "Knocks like" if flagged else "Too faint or brief to flag"
+    opinion = f"{heard}: {name_words(check.fault)}"
     return DetectorNote(name, opinion, detail + turning, flagged)
 
 

@@ -112,7 +112,9 @@ class Dashboard:
         if query.label is not None:
             allowed = ["healthy", *_faults(clip)]
             if not clip.can_be_labelled:
-                raise HTTPException(409, f"{NOT_AN_EXAMPLE} in this clip, so it takes no label.")
+                raise HTTPException(
+                    409, f"{NOT_AN_EXAMPLE} in this clip, so it cannot be labelled."
+                )
             if query.label not in allowed:
                 raise HTTPException(400, f"The label must be one of: {', '.join(allowed)}.")
         self.history.clips.label(query.id, query.label)
@@ -162,7 +164,9 @@ class Dashboard:
         if self.site.is_hub:
             raise HTTPException(403, "Clips stay on each PC. Open that PC's dashboard.")
         if not self.history.keeps_clips:
-            raise HTTPException(403, "Clips are turned off by [history] clips.")
+            raise HTTPException(
+                403, "Clips are off: the site file has clips = false under [history]."
+            )
 
     def require_progress(self) -> None:
         if self.site.is_stalled():

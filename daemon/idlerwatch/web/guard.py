@@ -48,7 +48,7 @@ class Guard:
             challenge = {"WWW-Authenticate": 'Basic realm="idlerwatch", charset="UTF-8"'}
             return PlainTextResponse("The password is needed, with any user name.", 401, challenge)
         if scope["method"] not in ("GET", "HEAD") and not _from_own_page(headers):
-            return PlainTextResponse("A change must be JSON, and not from another site.", 403)
+            return PlainTextResponse("A change must be JSON, from no other web site.", 403)
         return None
 
     def _knows_password(self, headers: Headers) -> bool:

@@ -84,7 +84,7 @@ def _endpoint(handle: QueryHandler) -> Callable[[Request], Awaitable[Response]]:
         try:
             answer = await run_in_threadpool(handle, query)
         except KeyError:  # a reload or the quota came between the check and the use
-            return PlainTextResponse("It has just been removed.", 404)
+            return PlainTextResponse("This idler or clip has just been removed.", 404)
         except (UserError, OSError) as error:
             return PlainTextResponse(getattr(error, "strerror", None) or str(error), 503)
         if isinstance(answer, Response):

@@ -26,11 +26,12 @@ const LOST_MS = 3000; // one slow or missed answer is not an outage
 // A page gives the function that reads its state, and the one that draws it.
 function openEvents() {
   addTemplate("events");
-  openLog();
+  let refreshLog;
   return {
     read: () => getJson("api/status"),
     draw(state) {
       $("training").hidden = !state.clips;
+      refreshLog ??= openLog(); // only now, or the section above would move it under a click
     },
   };
 }
@@ -72,8 +73,8 @@ function draw() {
     $("problems"),
     state.problems.map((problem) => el("p", {}, problem)),
   );
-  if ($("label-filter")) $("label-filter").hidden = !state.clips;
   page.draw({ ...state, lost });
+  if ($("label-filter")) $("label-filter").hidden = !state.clips;
 }
 
 // While the server is down, links are blocked: this page recovers by itself, but the browser's

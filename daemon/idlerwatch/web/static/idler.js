@@ -26,12 +26,15 @@ export function openIdler() {
   $("name").textContent = `${idlerKey.conveyor} / ${idlerKey.idler}`;
   const spectrum = spectrumPlot($("spectrum"));
   const spectrogram = spectrogramPlot($("spectrogram"));
-  openButtons(idlerKey, openLog(idlerKey));
-  let trendIsOpen = false;
+  let firstDraw = true;
 
   function draw(state) {
-    if (!trendIsOpen) openTrend(idlerKey, state.is_hub);
-    trendIsOpen = true;
+    if (firstDraw) {
+      openTrend(idlerKey, state.is_hub);
+      // Only now, or the sections above would move the log under a click.
+      openButtons(idlerKey, openLog(idlerKey));
+    }
+    firstDraw = false;
     const live = !state.lost;
     const verdict = state.verdict && (live ? state.verdict : notLive(state.verdict));
     const hasSound = verdict && !state.is_hub;

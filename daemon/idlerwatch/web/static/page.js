@@ -115,19 +115,20 @@ export function oneAtATime(task) {
 // A download that fails must not replace the page, so each is first tried, and then left to the
 // browser.
 export function guardDownloads() {
-  for (const link of document.querySelectorAll("a[download]")) {
-    link.onclick = oneAtATime(async () => {
-      try {
-        const trial = await request(link.getAttribute("href"), {
-          signal: AbortSignal.timeout(ACTION_TIMEOUT_MS),
-        });
-        await trial.body.cancel();
-        el("a", { href: link.href, download: "" }).click();
-      } catch (error) {
-        toast(`Nothing was exported. ${errorWords(error)}`);
-      }
-    });
-  }
+  const download = oneAtATime(async (event) => {
+    const link = event.target.closest("a");
+    try {
+      const signal = AbortSignal.timeout(ACTION_TIMEOUT_MS);
+      const trial = await request(link.getAttribute("href"), { signal });
+      await trial.body.cancel();
+      el("a", { href: link.href, download: "" }).click();
+    } catch (error) {
+      toast(`Nothing was exported. ${errorWords(error)}`);
+    }
+  });
+  document.addEventListener("click", (event) => {
+    if (event.target.closest("a[download]")) download(event);
+  });
 }
 
 export async function repeat(period_ms, task) {

@@ -200,7 +200,8 @@ export const trendPlot = (target) =>
       line_width: 1.5,
       source: curve,
     });
-    figure.scatter({ ...fields("x", "y"), size: 1.5, color: colour("ink"), source: curve }); // lone steps
+    // A step between two gaps has no line, so each also gets a dot.
+    figure.scatter({ ...fields("x", "y"), size: 1.5, color: colour("ink"), source: curve });
     figure.quad({ ...fields("left", "right", "bottom", "top", "color"), source: strip });
     const replaced = dataSource("x", "y", "text");
     figure.vspan(
@@ -228,7 +229,8 @@ export const trendPlot = (target) =>
 
     return ({ steps, replaced_s, end_s, span_s, step_s, measure }) => {
       const top = Math.max(MEASURES[measure].least, ...steps.map((step) => step[measure]));
-      const start_s = Math.min(steps[0].start_s, ...replaced_s, end_s - span_s / 12); // a young history fills the plot
+      // A history that is shorter than the span is stretched to fill the plot.
+      const start_s = Math.min(steps[0].start_s, ...replaced_s, end_s - span_s / 12);
       figure.x_range.setv({ start: localMs(start_s), end: localMs(end_s) });
       figure.y_range.setv({ start: -0.16 * top, end: 1.04 * top });
       figure.yaxes[0].setv({ axis_label: MEASURES[measure].label, bounds: [0, top] });
