@@ -153,7 +153,7 @@ def _baseline(verdict: Verdict) -> DetectorNote:
         why = learning if verdict.learning else "It has nothing to compare yet."
         return DetectorNote("Baseline", "Cannot tell", why)
     opinion = "The sound has changed" if baseline.deviates else "Sounds as usual"
-    detail = f"Distance from normal: {baseline.score:.1f}."
+    detail = f"The pitch that has risen most is {baseline.score:.1f} dB above normal."
     return DetectorNote("Baseline", opinion, detail, baseline.deviates)
 
 

@@ -160,7 +160,7 @@ export const spectrogramPlot = (target) =>
 const MEASURES = {
   severity: { label: "Severity", least: 100 },
   envsi: { label: "ENVSI", least: 0.2 },
-  baseline: { label: "Distance from normal", least: 5 },
+  baseline: { label: "dB above normal", least: 5 },
 };
 // The strip under the trend differs in height as well as in colour.
 const STRIP = { alarm: 0.12, watch: 0.08, unknown: 0.05, stopped: 0.025 };
