@@ -254,7 +254,7 @@ def test_a_bad_model_is_refused_in_one_line(tmp_path, capfd, spoil, message):
 
 def test_a_model_is_refused_if_the_front_end_has_changed_under_it(monkeypatch):
     monkeypatch.setattr(features_lines, "HIGHEST_PEAK", 2)
-    with pytest.raises(UserError, match="other results here"):
+    with pytest.raises(UserError, match="does not give the results"):
         Classifier()
 
 

@@ -52,7 +52,7 @@ def test_padding_is_harmless_and_breaking_off_is_reported(tmp_path, kind):
 
 @pytest.mark.parametrize("kind", ["wav", "flac", "aiff"])
 def test_more_sound_than_the_header_claims_is_reported(tmp_path, kind):
-    assert "claims" in read(tmp_path, kind, 2 * encoded(tmp_path, kind))[1]
+    assert "state" in read(tmp_path, kind, 2 * encoded(tmp_path, kind))[1]
 
 
 @pytest.mark.parametrize("size", [0, 2 * RATE_HZ])

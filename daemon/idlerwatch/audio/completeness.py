@@ -12,6 +12,7 @@ SLACK_S = 0.25
 STATE_THEIR_LENGTH = ("flac", "mov", "ogg", "matroska", "aiff")
 """Of other formats, FFmpeg may only be estimating the length from the file's size."""
 MAX_WAV_CHUNKS = 1000
+"""A recorder writes a handful before the sound. A damaged file could seem to have millions."""
 
 _TAGS = (b"ID3", b"TAG", b"APETAGEX")
 _CHUNK = struct.Struct("<4sI")
@@ -52,18 +53,18 @@ class Tally:
         wav = _wav_data(path)
         claimed_s = wav.claimed_s if wav else _claimed_s(path, container)
         if claimed_s is not None and claimed_s - self.decoded_s > SLACK_S:
-            return f"it breaks off or has gaps, holding {heard} of the {claimed_s:.1f} s it claims"
+            return f"it breaks off or has gaps: it has only {heard} of the {claimed_s:.1f} s stated"
         # MP3 and Ogg files may be joined end to end, and an MP4 file may be trimmed.
         exact = wav or container.format.name == "flac"
         if exact and claimed_s is not None and self.decoded_s - claimed_s > SLACK_S:
-            return f"it holds {heard} but claims {claimed_s:.1f} s, so it was not closed properly"
+            return f"it was not closed properly: it has {heard}, not the {claimed_s:.1f} s stated"
         s_per_byte = self.decoded_s / max(self.decoded_bytes, 1)
         if container.format.name in ("w64", "caf", "aiff"):
             if self.cut_short:
                 return f"it breaks off after {heard}"
             rest_s = s_per_byte * (path.stat().st_size - self.end)
             if rest_s > SLACK_S and _sound_follows(path, self.end):
-                return f"about {rest_s:.1f} s more follow the {heard} that it claims, unheard"
+                return f"its header states only {heard}, so about {rest_s:.1f} s more were not read"
         lost_s = s_per_byte * self.lost_bytes
         return f"about {lost_s:.1f} s of its sound is damaged" if lost_s > SLACK_S else None
 

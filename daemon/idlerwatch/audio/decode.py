@@ -50,10 +50,20 @@ def cut_windows(frames: Iterable[av.AudioFrame], length: int = RATE_HZ) -> Itera
     """Resample decoded frames into (channels, length) float32 windows, dropping the remainder."""
     # Packed samples, because PyAV cannot address the planes of eight or more channels. One thread,
     # because a forked process hangs when it frees a resampler whose threads it did not inherit.
-    resampler = av.AudioResampler(format="flt", rate=RATE_HZ, frame_size=length, threads=1)
+    resampler = av.AudioResampler(format="flt", rate=RATE_HZ, threads=1)
+    filled = 0
     for frame in _resampled(frames, resampler):
-        if frame.samples == length:
-            yield np.ascontiguousarray(frame.to_ndarray().reshape(length, -1).T)
+        channels = frame.layout.nb_channels
+        packed = np.frombuffer(frame.planes[0], np.float32, frame.samples * channels)
+        samples = packed.reshape(-1, channels)
+        while len(samples):
+            if not filled:
+                window = np.empty((channels, length), np.float32)
+            count = min(len(samples), length - filled)
+            window[:, filled : filled + count] = samples[:count].T
+            samples, filled = samples[count:], (filled + count) % length
+            if not filled:
+                yield window
 
 
 def _resampled(
@@ -63,7 +73,7 @@ def _resampled(
         if not LOWEST_RATE_HZ <= frame.sample_rate <= HIGHEST_RATE_HZ:
             raise UserError(
                 f"it states a sample rate of {frame.sample_rate} Hz; only {LOWEST_RATE_HZ} to "
-                f"{HIGHEST_RATE_HZ} Hz can be right"
+                f"{HIGHEST_RATE_HZ} Hz are supported"
             )
         frame.pts = None
         yield from resampler.resample(frame)

@@ -10,6 +10,7 @@ Concern = Literal["watch", "alarm"]
 Sensor = Literal["ok", "no_audio", "silent", "stuck", "clipping", "invalid", "hum", "muffled"]
 Stage = Literal["incipient", "final", "catastrophic"]
 Trend = Literal["growing", "steady"]
+SpeedSource = Literal["plc", "heard", "configured"]
 PlcSignal = Literal["ok", "missing", "stale", "implausible"]
 
 
@@ -47,7 +48,7 @@ class BaselineOpinion(Message):
 class Speed(Message):
     """The speed that the diagnosis is working with."""
 
-    source: Literal["plc", "heard", "configured"]
+    source: SpeedSource
     ratio: float = Field(description="Over the configured speed.")
     belt_speed_m_s: float | None = None
     rpm: float | None = Field(default=None, description="Where the geometry gives `rpm`.")

@@ -1,7 +1,9 @@
 """The detector that knows how loud each microphone normally is, band by band."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -70,9 +72,14 @@ class _Comparison:
     """The same, where the neighbours do not share it."""
     lone: Array
     """Where none of them comes close."""
-    added_db: Array
     neighboured: Array
     """(microphones,) whether any neighbour could be compared."""
+
+
+@lru_cache(maxsize=256)
+def _opinion(score: float, deviates: bool) -> BaselineOpinion:
+    """Nearly every second repeats one of a few opinions, and they cannot be changed."""
+    return BaselineOpinion(score=score, deviates=deviates)
 
 
 class BaselineDetector:
@@ -129,14 +136,14 @@ class BaselineDetector:
         for row in np.flatnonzero(deviates).tolist():
             results[row] = DetectorResult(True, self._suspect(row, change, levels_db))
         self.opinions = [
-            BaselineOpinion(score=round(score, 1), deviates=differs) if known else None
+            _opinion(round(score, 1), differs) if known else None
             for score, differs, known in zip(
                 scores.tolist(), deviates.tolist(), compared.tolist(), strict=True
             )
         ]
-        near_suspect = (suspect | deviates)[self._around].any(axis=1)
-        normal.learn(levels_db, ratio, smoothed, suspect | deviates)
-        normal.follow_shared(levels_db, ratio, compared, self._around, near_suspect)
+        suspect = suspect | deviates
+        normal.learn(levels_db, ratio, smoothed, suspect)
+        normal.follow_shared(levels_db, ratio, compared, self._around, suspect)
         return results
 
     def forget(self, row: int) -> None:
@@ -147,10 +154,11 @@ class BaselineDetector:
     def _smooth(self, running: Array) -> tuple[Array, Array]:
         """(microphones, bands) median levels at the configured speed, and which are worth using."""
         self._heard_s *= self._measurements.heard(SMOOTHING_S).any(axis=1)
-        latest = self._measurements.levels_db - np.float32(20 * np.log10(self._speed.ratio))
+        latest = self._measurements.levels_db - 20 * math.log10(self._speed.ratio)
         rows = np.flatnonzero(running)
         fresh = rows[self._heard_s[rows] == 0]
-        self._recent[fresh] = latest[fresh, None]
+        if len(fresh):
+            self._recent[fresh] = latest[fresh, None]
         self._recent[rows, self._heard_s[rows] % SMOOTHING_S] = latest[rows]
         self._heard_s += running
         median = np.sort(self._recent, axis=1)[:, SMOOTHING_S // 2]
@@ -158,11 +166,11 @@ class BaselineDetector:
 
     def _compare(self, levels_db: Array, compared: Array) -> _Comparison:
         rise_db = self._normal.rise_db(levels_db, self._speed.ratio) * compared[:, None]
-        added_db = self._normal.added_db(levels_db)
         counts = compared[self._around].sum(axis=1)
         neighboured = counts > 1
         if rise_db.max() < STILL_DEVIATES_DB:
-            return _Comparison(rise_db, rise_db, rise_db < -np.inf, added_db, neighboured)
+            return _Comparison(rise_db, rise_db, np.zeros(rise_db.shape, bool), neighboured)
+        added_db = self._normal.added_db(levels_db)
         ranked = np.sort(np.where(compared[:, None], added_db, np.inf)[self._around], axis=1)
         rows = np.arange(len(counts))
         over_most = added_db - ranked[rows, np.maximum(counts - 1, 0) // 2]
@@ -170,7 +178,7 @@ class BaselineDetector:
         over_third = added_db - ranked[rows, np.maximum(counts - 3, 0)]
         own_db = rise_db * ((over_most >= LOCAL_DB) | ~neighboured[:, None])
         lone = (over_most >= LONE_DB) & (over_third >= LOCAL_DB) & (rise_db >= DEVIATES_DB)
-        return _Comparison(rise_db, own_db, lone, added_db, neighboured)
+        return _Comparison(rise_db, own_db, lone, neighboured)
 
     def _suspect(self, row: int, change: _Comparison, levels_db: Array) -> tuple[Suspicion, ...]:
         rise_db, own_db = change.rise_db[row], change.own_db[row]

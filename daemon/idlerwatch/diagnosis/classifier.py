@@ -131,7 +131,7 @@ class Classifier:
         (heard,) = self.run(probe(self.card.front_end, self.card.format), "probabilities")
         if not np.allclose(heard[0], self.card.reference, rtol=0.02, atol=1e-20):
             raise UserError(
-                f"{path}: gives other results here than where it was trained; train it again "
+                f"{path}: does not give the results that it gave in training; train it again "
                 "with this version of idlerwatch"
             )
         self.labels = [label for label in self.card.labels if label != UNFAMILIAR]

@@ -63,7 +63,7 @@ class InputMaker:
         }
         if not self._front_end.compact:
             return inputs
-        envelopes, texture = features_lines.envelopes(bands.power)
+        envelopes, texture = features_lines.envelopes(bands.amplitude)
         lines = self._look_back(rows, envelopes, speed_ratio)
         turn_hz, known = self._present_turn_hz(rows, speed_ratio)
         # A model that has learned in turns would misread these on any other scale.

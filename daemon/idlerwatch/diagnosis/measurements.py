@@ -18,6 +18,8 @@ HISTORY_S = 16
 HALF_RATE_UP_TO_HZ = 60.0
 """Envelopes at half the frame rate hold six harmonics of this, and cost half as much."""
 
+_TWICE_ROUND = np.tile(np.arange(HISTORY_S), 2)
+
 
 def envelope_rate_hz(geometries: Sequence[Geometry]) -> int:
     """The rate of envelope that the fastest fault of any of these needs."""
@@ -53,10 +55,10 @@ class Measurements:
 
     def begin_second(self) -> None:
         self.seconds += 1
-        self._heard[:, self._slots(1)] = False
+        self._heard[:, self._slot] = False
 
     def add(self, batch: Batch) -> None:
-        [slot], rows = self._slots(1), batch.rows
+        slot, rows = self._slot, batch.rows
         self.levels_db[rows] = band_levels_db(batch.bands.density)
         self._envelopes[rows, :, slot] = knock_envelopes(batch.bands.power, self.rate_hz)
         self._power[rows, slot] = group_power(batch.bands.density)
@@ -64,30 +66,30 @@ class Measurements:
 
     def blank(self, rows: slice | int, seconds: int = HISTORY_S) -> None:
         """Take back the last seconds of these microphones."""
-        for slot in self._slots(seconds):
-            self._heard[rows, slot] = False
+        self._heard[rows, self._slots(seconds)] = False
 
     def heard(self, seconds: int = HISTORY_S) -> Array:
         """(microphones, seconds) whether each of the last seconds was heard, oldest first."""
-        return self._heard[:, self._slots(seconds)]
+        return self._heard.take(self._slots(seconds), axis=1)
 
     def envelopes(self, row: int, seconds: int) -> Array:
         """(groups, frames) one microphone's last seconds, in units of the usual power."""
         slots = self._slots(seconds)
-        scales = np.float32(STEP) * self._heard[row, slots, None]
-        return (self._envelopes[row].take(slots, axis=1) * scales).reshape(len(GROUPS), -1)
+        stored = self._envelopes[row].take(slots, axis=1)
+        stored[:, ~self._heard[row, slots]] = 0
+        return stored.reshape(len(GROUPS), -1) * np.float32(STEP)
 
-    def latest(self, rate_hz: int) -> Array:
+    def latest(self, groups: slice, rate_hz: int) -> Array:
         """(microphones, groups, rate_hz) this second's envelopes, pooled to a lower rate."""
-        [slot] = self._slots(1)
+        slot = self._slot
         pool = self.rate_hz // rate_hz
-        frames = self._envelopes[:, :, slot].astype(np.float32).reshape(-1, pool)
-        pooled = (frames @ np.ones(pool, np.float32)).reshape(-1, len(GROUPS), rate_hz)
-        return pooled * (np.float32(STEP) * self._heard[:, slot, None, None])
+        frames = self._envelopes[:, groups, slot].astype(np.float32, order="C")
+        pooled = frames.reshape(-1, pool) @ np.full(pool, STEP, np.float32)
+        return pooled.reshape(len(frames), -1, rate_hz) * self._heard[:, slot, None, None]
 
     def roughness(self, row: int) -> Array:
         """(groups,) the variance of this second's envelopes over that of steady noise."""
-        [slot] = self._slots(1)
+        slot = self._slot
         return self._envelopes[row, :, slot].var(axis=1) / _steady_variance(self.rate_hz)
 
     def group_power(self, row: int, seconds: int) -> Array:
@@ -96,5 +98,12 @@ class Measurements:
         heard = np.sort(self._power[row, slots[self._heard[row, slots]]], axis=0)
         return heard[len(heard) // 2]
 
+    @property
+    def _slot(self) -> int:
+        """This second's place in the rings."""
+        return (self.seconds - 1) % HISTORY_S
+
     def _slots(self, seconds: int) -> Array:
-        return np.arange(self.seconds - seconds, self.seconds) % HISTORY_S
+        """The places of the last seconds, oldest first."""
+        end = HISTORY_S + self._slot + 1
+        return _TWICE_ROUND[end - seconds : end]

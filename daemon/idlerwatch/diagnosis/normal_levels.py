@@ -5,18 +5,25 @@ All levels are (microphones, bands), in dB, scaled to the configured speed.
 
 import numpy as np
 
-from idlerwatch.dsp.levels import BELT_BANDS, FAULT_BANDS, LEVEL_COUNT
+from idlerwatch.dsp.levels import BELT_BANDS, FAULT_BANDS, LEVEL_COUNT, belt_mean_db
 from idlerwatch.dsp.types import Array
 
 USABLE_S, LEARNING_S = 6, 60
 """Seconds of levels that make a usable normal, and a finished one."""
 MOST_TAUGHT = 600
+"""Seconds kept of a user's healthy recordings. More would hardly move a quantile."""
 TYPICAL = 0.85
 """Normal is this quantile of the levels heard. The very highest may be a passing truck's."""
 ADMITTED_DB = 2.0
 """A level further above the normal so far is not learned, so that no new fault gets in."""
 SPEED_ERROR = 0.3
 """Noise grows about as 20 log10 of the speed. This share of that change is left in doubt."""
+LOAD_SHARE = 0.6
+"""Load is mostly rumble. The fault bands surely gain this share of the dB that the belt's do."""
+LEAST_GAINED = 0.1
+"""New power under this share of the normal is within the levels' own scatter."""
+ADOPTED_MARGIN_DB = 1.0
+"""A normal is the upper end of the levels, which lies about this far over their median."""
 
 FALL_S = 600
 """Normal follows a quieter sound within about this long: rain at the first start must not stay."""
@@ -35,11 +42,10 @@ RELEARN_DB, RELEARN_S = 15.0, 120
 def profile(examples_db: Array) -> Array:
     """(bands,) the normal for (examples, bands) levels: the belt at its quietest, and each other
     band at its typical worst once a louder belt is allowed for."""
-    belt_db = examples_db[:, BELT_BANDS].mean(axis=1)
+    belt_db = belt_mean_db(examples_db)
     load_db = np.maximum(belt_db - np.quantile(belt_db, 1 - TYPICAL), 0)
-    unloaded = examples_db - load_db[:, None]
-    normal = np.quantile(unloaded, TYPICAL, axis=0)
-    normal[BELT_BANDS] = np.median(unloaded[:, BELT_BANDS], axis=0)
+    median, normal = np.quantile(examples_db - load_db[:, None], [0.5, TYPICAL], axis=0)
+    normal[BELT_BANDS] = median[BELT_BANDS]
     return normal
 
 
@@ -74,7 +80,7 @@ class NormalLevels:
     def rise_db(self, levels_db: Array, speed_ratio: float) -> Array:
         """(microphones, fault bands) what is left once all bands may gain what the belt's have."""
         difference = self.difference_db(levels_db)
-        belt_db = difference[:, BELT_BANDS].mean(axis=1)
+        belt_db = belt_mean_db(difference)
         return difference[:, FAULT_BANDS] - (belt_db.clip(0) + self._doubt_db(speed_ratio))[:, None]
 
     def least_excused_rise_db(self, levels_db: Array, speed_ratio: float) -> Array:
@@ -83,8 +89,8 @@ class NormalLevels:
         Load may hide a fault, and so may a belt that runs slower than is known.
         """
         difference = self.difference_db(levels_db)
-        belt_db = difference[:, BELT_BANDS].mean(axis=1)
-        return difference[:, FAULT_BANDS].max(axis=1) - np.minimum(belt_db, 0.6 * belt_db)
+        belt_db = belt_mean_db(difference)
+        return difference[:, FAULT_BANDS].max(axis=1) - np.minimum(belt_db, LOAD_SHARE * belt_db)
 
     def added_db(self, levels_db: Array) -> Array:
         """(microphones, fault bands) the power that is new, for comparing microphones.
@@ -93,9 +99,9 @@ class NormalLevels:
         lies halfway between the two.
         """
         difference = self.difference_db(levels_db)
-        load_db = difference[:, BELT_BANDS].mean(axis=1, keepdims=True).clip(0)
-        gained = 10 ** (difference[:, FAULT_BANDS] / 10) - 10 ** (0.6 * load_db / 10)
-        return 10 * np.log10(np.maximum(gained, 0.1)) + self.levels_db[:, FAULT_BANDS] / 2
+        load_db = belt_mean_db(difference).clip(0)[:, None]
+        gained = 10 ** (difference[:, FAULT_BANDS] / 10) - 10 ** (LOAD_SHARE * load_db / 10)
+        return 10 * np.log10(np.maximum(gained, LEAST_GAINED)) + self.levels_db[:, FAULT_BANDS] / 2
 
     def teach(self, levels_db: Array, heard: Array) -> None:
         """Take seconds that the user vouches for, whatever they sound like."""
@@ -113,12 +119,12 @@ class NormalLevels:
     def adopt(self, row: int, levels_db: Array, speed_ratio: float) -> None:
         """Take this microphone's present rise as normal."""
         rise_db = self.rise_db(levels_db, speed_ratio)[row]
-        self.levels_db[row, FAULT_BANDS] += np.maximum(rise_db + 1, 0)
+        self.levels_db[row, FAULT_BANDS] += np.maximum(rise_db + ADOPTED_MARGIN_DB, 0)
 
     def learn(self, levels_db: Array, speed_ratio: float, heard: Array, suspect: Array) -> None:
         """Learn the first minute, and then follow each microphone down, and very slowly up."""
         difference = self.difference_db(levels_db)
-        belt_db = difference[:, BELT_BANDS].mean(axis=1)
+        belt_db = belt_mean_db(difference)
         settled = heard & ~self.learning & ~self.taught & ~suspect
         self._louder_s = (self._louder_s + 1) * (heard & self.usable & (belt_db > RELEARN_DB))
         for row in np.flatnonzero(settled & (self._louder_s > RELEARN_S)).tolist():
@@ -141,9 +147,9 @@ class NormalLevels:
     ) -> None:
         """Move towards the rise that three in four of each microphone's neighbours have.
 
-        `around` holds each one's neighbours' rows, itself among them. Nothing rises where
-        `suspect`. What was followed up is followed down again whatever this microphone hears, so
-        a fault that began in the rain shows when the rain ends.
+        `around` holds each one's neighbours' rows, itself among them. Nothing rises near one
+        that is `suspect`. What was followed up is followed down again whatever this microphone
+        hears, so a fault that began in the rain shows when the rain ends.
         """
         if around.shape[1] < SHARING:
             return
@@ -152,7 +158,8 @@ class NormalLevels:
         counts = compared[around].sum(axis=1)
         shared = ranked[np.arange(len(counts)), np.maximum(counts - 1, 0) // 4]
         step = np.where(shared > 0, np.minimum(shared, rise_db.clip(0)) / SHARED_S, shared / FALL_S)
-        step = np.where(suspect[:, None], np.minimum(step, 0), step)
+        near_suspect = suspect[around].any(axis=1, keepdims=True)
+        step = np.where(near_suspect, np.minimum(step, 0), step)
         follows = compared & (counts >= SHARING)
         followed = self.shared_db[follows, FAULT_BANDS] + step[follows]
         self.shared_db[follows, FAULT_BANDS] = np.maximum(followed, 0)

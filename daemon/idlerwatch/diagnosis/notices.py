@@ -1,6 +1,8 @@
 """Saying so when the sound contradicts the configuration, the PLC or the equipment."""
 
-from idlerwatch.core.messages import Speed
+from functools import lru_cache
+
+from idlerwatch.core.messages import Speed, SpeedSource
 from idlerwatch.diagnosis import reasons
 from idlerwatch.diagnosis.geometry import Geometry
 from idlerwatch.diagnosis.rhythm.listener import Listener
@@ -43,10 +45,17 @@ class Notices:
 def speed_in_use(speed: SpeedTracker, geometry: Geometry) -> Speed | None:
     if not geometry.turn_hz:
         return None
-    ratio, belt_speed_m_s = speed.ratio, geometry.belt_speed_m_s
+    return _speed(speed.source, speed.ratio, geometry.belt_speed_m_s, geometry.rpm)
+
+
+@lru_cache(maxsize=16)
+def _speed(
+    source: SpeedSource, ratio: float, belt_speed_m_s: float | None, rpm: float | None
+) -> Speed:
+    """A conveyor's microphones share one message."""
     return Speed(
-        source=speed.source,
+        source=source,
         ratio=round(ratio, 3),
         belt_speed_m_s=belt_speed_m_s and round(ratio * belt_speed_m_s, 3),
-        rpm=geometry.rpm and round(ratio * geometry.rpm, 1),
+        rpm=rpm and round(ratio * rpm, 1),
     )

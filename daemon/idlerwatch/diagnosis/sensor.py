@@ -1,5 +1,8 @@
 """Whether a window holds usable sound at all."""
 
+import math
+import operator
+
 import numpy as np
 
 from idlerwatch import RATE_HZ
@@ -8,12 +11,18 @@ from idlerwatch.dsp.types import Array
 
 SILENT_SPAN = 2e-4
 """From lowest to highest sample: six steps of a 16-bit converter, which dither alone can fill."""
-DROPOUT_SHARE = 0.25
-"""A window is lost when this share of it does not move."""
+STUCK_LEVEL = 10 * SILENT_SPAN
+"""A still signal further than this from zero is a converter that hangs, and not a silent one."""
+PARTS, DROPOUT_PARTS = 20, 5
+"""A window is lost when a quarter of it does not move. A gap that long breaks every rhythm."""
+SAMPLE_STEP = 7
+"""Every seventh sample does for hum and clipping. It divides a cycle of both 50 and 60 Hz."""
 HUM_REST = 0.04
 """Hum is all there is when no more than this share of the power differs between mains cycles."""
-CLIPPED_SHARE = 0.01
-NEAR_RAIL = 0.97
+CLIPPED_SHARE, NEAR_RAIL = 0.01, 0.97
+"""Unclipped noise has a handful of samples this near to its peak, and never one in a hundred."""
+OVERSHOOT = 1.5
+"""Resampling lifts the flat tops of a clipped signal by up to this, over full scale."""
 ABSURD = 1e9
 """Float recordings may exceed 1, but not like this."""
 
@@ -22,42 +31,44 @@ def examine(window: Array | None) -> Sensor:
     """What is wrong with the samples themselves. A muffled microphone needs the baseline."""
     if window is None:
         return "no_audio"
-    parts = window.reshape(20, -1)
-    highs, lows = parts.max(axis=1), parts.min(axis=1)
-    high, low = float(highs.max()), float(lows.min())
-    if not -ABSURD < low <= high < ABSURD:  # NaN fails every comparison
+    parts = window.reshape(PARTS, -1)
+    highs, lows = parts.max(axis=1).tolist(), parts.min(axis=1).tolist()
+    high, low = max(highs), min(lows)
+    spans = list(map(operator.sub, highs, lows))
+    if math.isnan(sum(spans)) or max(high, -low) >= ABSURD:
         return "invalid"
-    still = highs - lows < SILENT_SPAN
-    if still.all() or np.count_nonzero(highs == lows) >= DROPOUT_SHARE * len(parts):
-        return "stuck" if np.abs(highs[still]).max() > 10 * SILENT_SPAN else "silent"
-    if _is_hum(window):
+    if max(spans) < SILENT_SPAN or spans.count(0) >= DROPOUT_PARTS:
+        still = [abs(level) for level, span in zip(highs, spans, strict=True) if span < SILENT_SPAN]
+        return "stuck" if max(still) > STUCK_LEVEL else "silent"
+    sample = window[::SAMPLE_STEP].copy()
+    if _is_hum(sample):
         return "hum"
-    if _is_clipped(window, max(high, -low)):
+    if _is_clipped(sample, max(high, -low)):
         return "clipping"
-    recurs = np.count_nonzero(highs == highs.max()) > 2
-    return "stuck" if recurs and _repeats(window, high) else "ok"
+    return "stuck" if highs.count(high) > 2 and _repeats(window, high) else "ok"
 
 
-def _is_hum(window: Array) -> bool:
-    step = 7  # divides a cycle of both 50 and 60 Hz
-    sound = window[::step].copy()
-    sound -= sound.sum() / len(sound)
+def _is_hum(sample: Array) -> bool:
+    sound = sample - sample.sum() / len(sample)
+    most_change = 2 * HUM_REST * sound.dot(sound)
     for mains_hz in (50, 60):
-        cycle = RATE_HZ // mains_hz // step
-        change = sound[cycle:] - sound[:-cycle]
-        if change @ change < 2 * HUM_REST * (sound @ sound):
+        cycle = RATE_HZ // mains_hz // SAMPLE_STEP
+        if (change := _change(sound, cycle)) < most_change:
             # Slow rumble changes little in a cycle too, but even less in half of one.
-            half = sound[cycle // 2 :] - sound[: -(cycle // 2)]
-            quarter = sound[cycle // 4 :] - sound[: -(cycle // 4)]
-            return bool(max(half @ half, quarter @ quarter) > change @ change)
+            return max(_change(sound, cycle // 2), _change(sound, cycle // 4)) > change
     return False
 
 
-def _is_clipped(window: Array, peak: float) -> bool:
+def _change(sound: Array, lag: int) -> float:
+    """The sum of (sound[i + lag] - sound[i])^2."""
+    steps = sound[lag:] - sound[:-lag]
+    return float(steps.dot(steps))
+
+
+def _is_clipped(sample: Array, peak: float) -> bool:
     """Samples pile up at the rail, which is lower than full scale if an amplifier clips."""
-    rail = 1.0 if 1 < peak < 1.5 else peak  # resampling makes flat tops overshoot
-    sample = np.abs(window[::7])
-    return int(np.count_nonzero(sample >= NEAR_RAIL * rail)) > CLIPPED_SHARE * len(sample)
+    rail = 1.0 if 1 < peak < OVERSHOOT else peak
+    return int(np.count_nonzero(np.abs(sample) >= NEAR_RAIL * rail)) > CLIPPED_SHARE * len(sample)
 
 
 def _repeats(window: Array, high: float) -> bool:

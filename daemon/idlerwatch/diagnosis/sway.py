@@ -1,10 +1,12 @@
 """The lines in every microphone's slow envelope, on an axis where a change of speed is a shift."""
 
+import math
+
 import numpy as np
 
 from idlerwatch.diagnosis.measurements import Measurements
 from idlerwatch.dsp.bands import FRAME_RATE_HZ
-from idlerwatch.dsp.knocks import NARROW_GROUPS, hush_bursts
+from idlerwatch.dsp.knocks import NARROW, hush_bursts
 from idlerwatch.dsp.modulation import Spectra
 from idlerwatch.dsp.types import Array
 
@@ -23,6 +25,10 @@ SOFT_FROM = 8.0
 """Above this it scores by its logarithm, so that one loud line does not outvote the others."""
 NOISE_SCORE = 0.45
 """Taken off every score, so that noise alone scores a little under nothing."""
+EMPTY_GROUP = 0.01
+"""A group with less than this share of the mean variance holds no sound, and is not a quiet one."""
+
+_EMPTY_UNDER = np.full((NARROW.stop, 1), EMPTY_GROUP / NARROW.stop, np.float32)
 
 
 class Sway:
@@ -42,6 +48,8 @@ class Sway:
 
     def ignore(self, row: int, rate_hz: float | None) -> None:
         """Leave out the harmonics of a rhythm that is not the belt's, or of none."""
+        if rate_hz == self._ignored_hz[row]:
+            return
         if round(rate_hz or 0, 1) != round(self._ignored_hz[row] or 0, 1):
             self._ignored_hz[row], self._listened_to[row] = rate_hz, True
             if rate_hz:
@@ -54,22 +62,22 @@ class Sway:
         Two envelopes are searched: the belt's rumble, and all groups with the noisy ones weighed
         down by their variance. The scores are scaled so that their sum's noise is one's own.
         """
-        latest = self._measurements.latest(self._rate_hz)[:, : len(NARROW_GROUPS)]
+        latest = self._measurements.latest(NARROW, self._rate_hz)
         variances = np.vecdot(latest, latest)
-        weights = (variances > 0.01 * variances.mean(axis=1, keepdims=True)) / (variances + 1e-6)
+        weights = (variances > variances @ _EMPTY_UNDER) / (variances + 1e-6)
         weights /= weights.sum(axis=1, keepdims=True) + np.float32(1e-9)
         self._envelopes[:, :, :-1] = self._envelopes[:, :, 1:]
         self._envelopes[:, 0, -1] = (weights[:, None] @ latest)[:, 0]
         self._envelopes[:, 1, -1] = latest[:, 0]
         self._heard_s = (self._heard_s + 1) * self._measurements.heard(1)[:, 0]
         present = self._heard_s >= WINDOW_S - 1
-        if not present.any():
+        if not (count := np.count_nonzero(present)):
             return None
         frames = WINDOW_S * self._rate_hz
         envelopes = hush_bursts(self._envelopes.reshape(-1, frames).copy(), self._rate_hz)
         ratio = Spectra.of(envelopes, np.ones(frames, "f"), self._rate_hz, PADDED_S).ratio
-        excess = np.maximum(ratio[::2] - LINE_FROM, ratio[1::2] - RUMBLE_FROM).clip(0)
+        excess = np.maximum(ratio[::2] - LINE_FROM, ratio[1::2] - RUMBLE_FROM).clip(0, np.inf)
         scores = SOFT_FROM * np.log1p(excess / SOFT_FROM) - NOISE_SCORE
         below = scores.take(self._bins, axis=1)
         scores = below + self._parts * (scores.take(self._bins + 1, axis=1) - below)
-        return scores * (present[:, None] & self._listened_to) / np.float32(present.sum() ** 0.5)
+        return scores * (present[:, None] & self._listened_to) / math.sqrt(count)

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import scipy.fft
-from numpy.lib.stride_tricks import sliding_window_view
 
 from idlerwatch import RATE_HZ
 from idlerwatch.dsp.types import Array
@@ -13,11 +12,14 @@ FRAME_RATE_HZ = 1440
 """Also the width of a band. It resolves impacts that die away in a third of a millisecond."""
 BAND_STEP_HZ = FRAME_RATE_HZ // 2
 LOWEST_HZ = 120
+"""Mains hum and the drive's tones lie below this, and no knock rings there."""
 BAND_COUNT = 22
+"""They reach 16.7 kHz, above which recorders and codecs keep little."""
 BAND_CENTRES_HZ = LOWEST_HZ + BAND_STEP_HZ * np.arange(1, BAND_COUNT + 1)
 
 DENSITY_STEP_HZ = 30
 """Whitening this finely flattens motor and gear tones, whose beats would pass for a rhythm."""
+DENSITY_BINS = RATE_HZ // 2 // DENSITY_STEP_HZ
 EMPTY_BAND = 1e-9
 """A band this far (90 dB) below the loudest holds rounding error, which must not be amplified."""
 
@@ -25,7 +27,10 @@ _EDGE_FRAMES = 4
 _EDGE = _EDGE_FRAMES * RATE_HZ // FRAME_RATE_HZ
 _FADE = (np.sin(np.linspace(0, np.pi / 2, _EDGE)) ** 2).astype(np.float32)
 _BAND_SHAPE = np.sin(np.pi * (np.arange(FRAME_RATE_HZ) + 0.5) / FRAME_RATE_HZ).astype(np.float32)
-_BAND_SHAPE = _BAND_SHAPE.repeat(2)  # for the real and the imaginary part
+_LOWER_HALF, _UPPER_HALF = _BAND_SHAPE.repeat(2).reshape(2, -1)
+"""A band's sine-shaped gain, twice for each bin: for its real and its imaginary part."""
+_USED_HZ = slice(LOWEST_HZ, LOWEST_HZ + (BAND_COUNT + 1) * BAND_STEP_HZ)
+_USED_STEPS = slice(_USED_HZ.start // DENSITY_STEP_HZ, _USED_HZ.stop // DENSITY_STEP_HZ)
 
 
 @dataclass(frozen=True)
@@ -33,29 +38,55 @@ class Bands:
     """Windows, transformed once for every detector. Leading axes are those of the windows."""
 
     density: Array
-    """(..., 735) power per `DENSITY_STEP_HZ` from 0 Hz up. It sums to the mean square."""
-    power: Array
-    """(..., BAND_COUNT, FRAME_RATE_HZ) instantaneous power. Steady noise averages 1."""
+    """(..., DENSITY_BINS) power per `DENSITY_STEP_HZ` from 0 Hz up. It sums to the mean square."""
+    amplitude: Array
+    """(..., BAND_COUNT, FRAME_RATE_HZ) each whitened band's Hilbert envelope."""
+
+    @property
+    def power(self) -> Array:
+        """The square of `amplitude`. Steady noise averages 1."""
+        return np.square(self.amplitude)
+
+    def __getitem__(self, windows: slice) -> "Bands":
+        return Bands(self.density[windows], self.amplitude[windows])
 
 
 def split_bands(windows: Array) -> Bands:
-    """Whiten (..., RATE_HZ) windows and take the analytic signal of each half-overlapping band."""
-    lead = windows.shape[:-1]
-    faded = windows - windows.mean(axis=-1, keepdims=True, dtype=np.float32)
-    faded[..., :_EDGE] *= _FADE  # the transform joins the two ends, and a step there would click
-    faded[..., -_EDGE:] *= _FADE[::-1]
-    spectrum = scipy.fft.rfft(faded, norm="forward")[..., : RATE_HZ // 2]
-    parts = spectrum.view(np.float32).reshape(*lead, -1, 2 * DENSITY_STEP_HZ)
-    density = 2 * np.vecdot(parts, parts)
+    """The spectrum of (..., RATE_HZ) float32 windows, and the envelopes of their bands.
+
+    With X = FT(window), a band's envelope is |IFT(sine(f) X(f) / sqrt(density(f)))| over its own
+    `FRAME_RATE_HZ` bins. That is its analytic signal, without the samples that it does not need.
+    """
+    spectrum = scipy.fft.rfft(_centred_and_faded(windows), norm="forward")[..., : RATE_HZ // 2]
+    steps = spectrum.view(np.float32).reshape(*windows.shape[:-1], DENSITY_BINS, -1)
+    density = 2 * np.einsum("...i,...i->...", steps, steps)
 
     floor = EMPTY_BAND * density.max(axis=-1, keepdims=True) + np.float32(1e-30)
-    parts *= np.sqrt(4 * DENSITY_STEP_HZ / FRAME_RATE_HZ / (density + floor))[..., None]
-    slices = sliding_window_view(spectrum[..., LOWEST_HZ:], FRAME_RATE_HZ, axis=-1)
-    shaped = slices[..., : BAND_COUNT * BAND_STEP_HZ : BAND_STEP_HZ, :]
-    shaped = (shaped.view(np.float32) * _BAND_SHAPE).view(np.complex64)
-    squares = scipy.fft.ifft(shaped, norm="forward", overwrite_x=True).view(np.float32)
-    np.square(squares, out=squares)
-    power = squares[..., ::2] + squares[..., 1::2]
-    power[..., :_EDGE_FRAMES] = power[..., _EDGE_FRAMES : 2 * _EDGE_FRAMES]
-    power[..., -_EDGE_FRAMES:] = power[..., -2 * _EDGE_FRAMES : -_EDGE_FRAMES]
-    return Bands(density, power)
+    gains = np.sqrt(4 * DENSITY_STEP_HZ / FRAME_RATE_HZ / (density[..., _USED_STEPS] + floor))
+    white = gains.repeat(steps.shape[-1], axis=-1)
+    white *= spectrum[..., _USED_HZ].view(np.float32)
+    amplitude = np.abs(scipy.fft.ifft(_cut_bands(white), norm="forward", overwrite_x=True))
+    # The faded ends would be a dip in every second, so the frames beside them stand in.
+    amplitude[..., :_EDGE_FRAMES] = amplitude[..., _EDGE_FRAMES : 2 * _EDGE_FRAMES]
+    amplitude[..., -_EDGE_FRAMES:] = amplitude[..., -2 * _EDGE_FRAMES : -_EDGE_FRAMES]
+    return Bands(density, amplitude)
+
+
+def _centred_and_faded(windows: Array) -> Array:
+    """The transform joins a window's two ends, and a step there would click."""
+    faded = windows - np.einsum("...i->...", windows)[..., None] / RATE_HZ
+    faded[..., :_EDGE] *= _FADE
+    faded[..., -_EDGE:] *= _FADE[::-1]
+    return faded
+
+
+def _cut_bands(parts: Array) -> Array:
+    """(..., BAND_COUNT, FRAME_RATE_HZ) complex bands, from the `_USED_HZ` of a spectrum.
+
+    `parts` holds each bin's real and imaginary part in turn. Bands overlap by half.
+    """
+    halves = parts.reshape(*parts.shape[:-1], BAND_COUNT + 1, -1)
+    bands = np.empty((*parts.shape[:-1], BAND_COUNT, 2 * FRAME_RATE_HZ), np.float32)
+    np.multiply(halves[..., :-1, :], _LOWER_HALF, out=bands[..., :FRAME_RATE_HZ])
+    np.multiply(halves[..., 1:, :], _UPPER_HALF, out=bands[..., FRAME_RATE_HZ:])
+    return bands.view(np.complex64)

@@ -31,6 +31,7 @@ def envsi(
     """
     energy = spectrum[..., : int((harmonics + 0.5) * fault_hz / step_hz) + 1] ** 2
     lines = np.rint(np.arange(1, harmonics + 1) * fault_hz / step_hz).astype(int)
-    bins = np.unique(lines[:, None] + np.arange(-reach, reach + 1))
-    bins = bins[(bins > 0) & (bins < energy.shape[-1])]
-    return energy[..., bins].sum(axis=-1) / (energy.sum(axis=-1) + 1e-30)
+    bins = lines[:, None] + np.arange(-reach, reach + 1)
+    at_lines = np.zeros(energy.shape[-1], energy.dtype)
+    at_lines[bins[(bins > 0) & (bins < len(at_lines))]] = 1
+    return energy @ at_lines / (energy.sum(axis=-1) + 1e-30)

@@ -34,16 +34,25 @@ def pooling(bins: int, count: int, knee: float) -> Array:
     return (((index >= edges[:-1]) & (index < edges[1:])) / np.diff(edges)).astype(np.float32)
 
 
+@cache
+def _averaging(count: int) -> Array:
+    """A (count, 1) matrix that takes means, which is several times quicker than `mean`."""
+    return np.full((count, 1), 1 / count, np.float32)
+
+
 def level_free_log(power: Array) -> Array:
     """ln(power) less its mean, for each of (n, ...) windows, so that gain does not matter."""
     flat = power.reshape(len(power), -1)
-    average = np.full((flat.shape[1], 1), 1 / flat.shape[1], np.float32)
+    average = _averaging(flat.shape[1])
     logs = np.log(flat + (FLOOR * (flat @ average) + 1e-30))
     return (logs - logs @ average).reshape(power.shape)
 
 
 def spectrogram(front_end: FrontEnd, windows: Array, bins: int = SPECTROGRAM_BINS) -> Array:
-    """(n, frames, bins) for (n, RATE_HZ) windows. The paper's has all 512 magnitudes."""
+    """(n, frames, bins) `level_free_log` of the pooled |weighted STFT|^2 of (n, RATE_HZ) windows.
+
+    The paper's front end has all 512 magnitudes instead, as they are.
+    """
     magnitudes = weighted_stft(windows, hop=front_end.hop, weighting=front_end.weighting)
     if not front_end.compact:
         return magnitudes
@@ -52,10 +61,10 @@ def spectrogram(front_end: FrontEnd, windows: Array, bins: int = SPECTROGRAM_BIN
 
 
 def timbre(density: Array) -> Array:
-    """(n, TIMBRE_BINS) coarse shape of (n, 735) spectra, by which a model knows familiar sound."""
+    """(n, TIMBRE_BINS) coarse shape of `Bands.density`, by which a model knows familiar sound."""
     return level_free_log(density @ pooling(density.shape[-1], TIMBRE_BINS, 4))
 
 
 def spectrum(density: Array) -> Array:
-    """(n, SPECTRUM_BINS) finer shape of the same spectra."""
+    """(n, SPECTRUM_BINS) finer shape of `Bands.density`: the `level_free_log` of its bands."""
     return level_free_log(density @ pooling(density.shape[-1], SPECTRUM_BINS, 28))

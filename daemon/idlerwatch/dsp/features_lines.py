@@ -33,17 +33,16 @@ _IN_GROUP = np.equal.outer(
 _AVERAGE = np.full(FRAME_RATE_HZ, 1 / FRAME_RATE_HZ, np.float32)
 
 
-def envelopes(power: Array) -> tuple[Array, Array]:
-    """From (n, bands, frames) whitened power: (n, GROUPS, frames) envelopes, and their texture.
+def envelopes(amplitude: Array) -> tuple[Array, Array]:
+    """From (n, bands, frames) `Bands.amplitude`: (n, GROUPS, frames) envelopes, and their texture.
 
-    An envelope is sqrt(power) / its mean - 1, so a line's amplitude is its modulation depth.
-    The (n, 3 * bands) texture says how spiky each band is: its mean, variance and skew.
+    An envelope is amplitude / its mean - 1, so a line's amplitude is its modulation depth.
+    The (n, 3 * bands) texture says how spiky each band is: ln(mean), ln(variance), asinh(skew).
     """
-    bands = np.sqrt(power)
-    mean = bands @ _AVERAGE + 1e-6
-    bands *= 1 / mean[..., None]
+    mean = amplitude @ _AVERAGE + 1e-6
+    bands = amplitude * (1 / mean[..., None])
     bands -= 1
-    np.minimum(bands, HIGHEST_PEAK - 1, out=bands)
+    bands.clip(-1, HIGHEST_PEAK - 1, out=bands)
     variance = np.vecdot(bands, bands) / FRAME_RATE_HZ + 1e-4
     skew = np.vecdot(np.square(bands), bands) / (FRAME_RATE_HZ * variance**1.5)
     weights = _IN_GROUP * (np.maximum(variance - STEADY_VARIANCE, 0) + LEAST_WEIGHT)[:, None]
@@ -121,7 +120,7 @@ class LineSpectrum:
         logs -= log_floor
         correlation = power.sum(axis=1) @ _lag_cosines()
         correlation /= correlation[:, :1] + 1e-9
-        prominence = np.maximum(logs, 0, out=logs)
+        prominence = logs.clip(0, np.inf, out=logs)
         return cls(prominence, log_floor, widths, correlation, np.array(seconds))
 
     def read(self, groups: Array, rates_hz: Array) -> tuple[Array, Array]:
@@ -140,9 +139,10 @@ class LineSpectrum:
 
 
 def steps_of(rates_hz: Array) -> Array:
-    """The index of each rate on `AXIS_HZ`, which is negative for a rate of 0."""
+    """round(ln(rate) / STEP): each rate's index on `AXIS_HZ`, which is negative for 0 Hz."""
     return np.rint(np.log(np.maximum(rates_hz, 1e-3)) / STEP).astype(np.intp)
 
 
 def on_axis(steps: Array) -> Array:
+    """Indices of any shape, moved to the nearest that `AXIS_HZ` has."""
     return np.minimum(np.maximum(steps, 0), len(AXIS_HZ) - 1)

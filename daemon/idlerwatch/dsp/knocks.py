@@ -2,7 +2,13 @@
 
 import numpy as np
 
-from idlerwatch.dsp.bands import BAND_CENTRES_HZ, BAND_COUNT, DENSITY_STEP_HZ, FRAME_RATE_HZ
+from idlerwatch.dsp.bands import (
+    BAND_CENTRES_HZ,
+    BAND_COUNT,
+    DENSITY_BINS,
+    DENSITY_STEP_HZ,
+    FRAME_RATE_HZ,
+)
 from idlerwatch.dsp.types import Array
 
 NARROW_GROUPS = [*((band, band + 1) for band in range(13)), (13, 16), (16, BAND_COUNT)]
@@ -25,13 +31,15 @@ MEDIAN_EVERY = 7
 """The usual power is the median of every so many frames, which is close enough and cheaper."""
 
 BLOCKS_PER_S = 4
-USUAL_BLOCK, BURST = 0.6, 1.25
-"""A block is a burst if its energy is over this multiple of this quantile of all blocks."""
+"""A rock and its echoes fill about one block."""
+USUAL_QUANTILE, BURST = 0.6, 1.25
+"""A block is a burst if its energy is over this multiple of this quantile of all blocks. Steady
+sound seldom passes that, and bangs in a third of the blocks do not move it."""
 
 _INSIDE = np.array([[low <= band < high for band in range(BAND_COUNT)] for low, high in GROUPS])
 GROUP_WEIGHTS = (_INSIDE / _INSIDE.sum(axis=1, keepdims=True)).astype(np.float32)
 """(groups, bands) the share of each band in each group."""
-_DENSITY_HZ = DENSITY_STEP_HZ * (np.arange(735) + 0.5)
+_DENSITY_HZ = DENSITY_STEP_HZ * (np.arange(DENSITY_BINS) + 0.5)
 _OFFSETS = np.clip((_DENSITY_HZ[:, None] - BAND_CENTRES_HZ) / FRAME_RATE_HZ, -0.5, 0.5)
 _DENSITY_TO_GROUPS = (np.cos(np.pi * _OFFSETS) ** 2 @ _INSIDE.T).astype(np.float32)
 
@@ -47,21 +55,21 @@ def knock_envelopes(power: Array, rate_hz: int) -> Array:
     Each is KNEE log(1 + p / KNEE) without its mean, in units of `STEP`, where p is the group's
     power over its median. So a small modulation of the power keeps its size.
     """
-    pooled = GROUP_WEIGHTS @ power
     if rate_hz < FRAME_RATE_HZ:
-        pooled = pooled[..., ::2] + pooled[..., 1::2]
-    sample = pooled[..., ::MEDIAN_EVERY]
-    usual = np.sort(sample)[..., sample.shape[-1] // 2, None]
+        power = power[..., ::2] + power[..., 1::2]
+    pooled = GROUP_WEIGHTS @ power
+    sample = np.sort(pooled[..., ::MEDIAN_EVERY])
+    usual = sample[..., sample.shape[-1] // 2, None]
     pooled *= 1 / (KNEE * (usual + EMPTY))
     pooled += 1
-    envelopes = np.log(np.minimum(pooled, 1 + CEILING / KNEE, out=pooled), out=pooled)
-    envelopes -= envelopes.mean(axis=-1, keepdims=True)
+    envelopes = np.log(pooled.clip(1, 1 + CEILING / KNEE, out=pooled), out=pooled)
+    envelopes -= np.einsum("...i->...", envelopes)[..., None] / rate_hz
     envelopes *= np.float32(KNEE / STEP)
-    return np.rint(envelopes, out=envelopes).clip(-127, 127).astype(np.int8)
+    return np.rint(envelopes, out=envelopes).clip(-127, 127, out=envelopes).astype(np.int8)
 
 
 def hush_bursts(envelopes: Array, rate_hz: int) -> Array:
-    """(rows, frames) envelopes, with each burst scaled by the usual energy over its own.
+    """(rows, frames) envelopes, with each block scaled in place by min(1, usual / its energy).
 
     A few bangs that happen to lie whole periods apart would otherwise make a rhythm. Blank
     seconds stay blank, and do not count towards what is usual.
@@ -71,16 +79,16 @@ def hush_bursts(envelopes: Array, rate_hz: int) -> Array:
     heard = np.sort(energy[:, energy.any(axis=0)])
     if not heard.size:
         return envelopes
-    usual = BURST * heard[:, int(USUAL_BLOCK * heard.shape[1]), None]
+    usual = BURST * heard[:, int(USUAL_QUANTILE * heard.shape[1]), None]
     blocks *= np.minimum(usual / (energy + np.float32(1e-3)), 1)[..., None]
     return envelopes
 
 
 def frames_by_travel(speeds: Array, rate_hz: int, most_s: float) -> Array:
-    """The fractional frames at which the belt had moved in equal steps, ending at the last frame.
+    """(steps,) the fractional frames at which the belt had moved in equal steps, up to now.
 
-    `speeds` holds each second's mean speed over the configured one. A step is the travel of one
-    frame at the configured speed, and there are at most `most_s` seconds of such steps.
+    `speeds` is (seconds,): each mean speed over the configured one. Travel is their integral. A
+    step is the travel of one frame at the configured speed, and `most_s` seconds' steps are kept.
     """
     fine = 8  # steps a second at which the speed is taken to be constant
     times_s = np.arange(fine * len(speeds) + 1) / fine
@@ -95,8 +103,9 @@ def frames_by_travel(speeds: Array, rate_hz: int, most_s: float) -> Array:
 def sample_at(envelopes: Array, frames: Array) -> Array:
     """(rows, len(frames)) linear interpolation of (rows, all frames) envelopes."""
     whole = np.minimum(frames.astype(np.intp), envelopes.shape[-1] - 2)
-    before = envelopes.take(whole, axis=-1)
-    after = envelopes.take(whole + 1, axis=-1)
+    # Nothing wraps, but that mode is the fastest.
+    before = envelopes.take(whole, axis=-1, mode="wrap")
+    after = envelopes.take(whole + 1, axis=-1, mode="wrap")
     after -= before
     after *= (frames - whole).astype(np.float32)
     after += before

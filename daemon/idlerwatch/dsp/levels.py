@@ -11,10 +11,13 @@ EDGES_HZ = _EDGES * DENSITY_STEP_HZ
 BELT_BANDS = slice(0, int(np.searchsorted(EDGES_HZ, 800)))
 """Belt and load fill these."""
 FAULT_BANDS = slice(BELT_BANDS.stop, LEVEL_COUNT)
+"""A fault's sound stands out here."""
 BRIGHT_BANDS = slice(int(np.searchsorted(EDGES_HZ, 2800)), LEVEL_COUNT)
 """The first to go when a microphone is muffled."""
 RANGE_DB = 75
 """A band further below the loudest is empty, and its changes mean nothing."""
+
+_BELT_MEAN = (np.arange(LEVEL_COUNT) < BELT_BANDS.stop) / BELT_BANDS.stop
 
 
 def band_levels_db(density: Array) -> Array:
@@ -24,5 +27,10 @@ def band_levels_db(density: Array) -> Array:
 
 
 def total_db(levels_db: Array) -> Array:
-    """The level of all the bands on the last axis together."""
+    """10 log10 of the sum of 10^(level / 10), over the bands on the last axis."""
     return 10 * np.log10((10 ** (levels_db / 10)).sum(axis=-1))
+
+
+def belt_mean_db(levels_db: Array) -> Array:
+    """(...,) the mean of (..., LEVEL_COUNT) levels or changes of level over `BELT_BANDS`."""
+    return levels_db.dot(_BELT_MEAN)

@@ -1,5 +1,6 @@
 """Envelope spectra over their own noise floor, and their running average."""
 
+import math
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -23,7 +24,7 @@ class Spectra:
     ratio: Array
     """(rows, bins) power over the noise floor. Noise alone averages 1."""
     log_floor: Array
-    """(rows, knots) the floor, in squared modulation amplitude per bin."""
+    """(rows, knots) ln of the floor, in squared modulation amplitude per bin."""
     seconds: float
     looks: float = 1.0
     """How many independent spectra were averaged."""
@@ -37,14 +38,19 @@ class Spectra:
         """
         size = seconds * rate_hz
         taper = _taper(envelopes.shape[-1])
-        parts = scipy.fft.rfft(envelopes * taper, size)[:, : size // 2]
-        power = np.square(parts.real) + np.square(parts.imag)
+        padded = np.zeros((len(envelopes), size), np.float32)
+        np.multiply(envelopes, taper, out=padded[:, : len(taper)])
+        power = np.abs(scipy.fft.rfft(padded)[:, : size // 2])
+        power *= power
         scale = 4 / (size * float(taper @ taper)) * (float(taper.sum() / (taper @ heard))) ** 2
-        # The floor is fitted to the logarithm, where even strong lines hardly lift it.
+        # The floor is fitted to the logarithm, where even strong lines hardly lift it. The mean
+        # logarithm of noise power lies under the logarithm of its mean by Euler's constant.
         basis, fit = _floor_basis(size // 2)
-        log_floor = np.log(power[:, ::2] + np.float32(1e-3)) @ fit + np.float32(np.euler_gamma)
-        power *= np.exp(-log_floor @ basis)
-        return cls(power, log_floor + np.float32(np.log(scale)), seconds)
+        logs = power[:, ::2] + np.float32(1e-3)
+        log_floor = np.log(logs, out=logs) @ fit + np.float32(np.euler_gamma)
+        log_gain = -log_floor @ basis
+        power *= np.exp(log_gain, out=log_gain)
+        return cls(power, log_floor + np.float32(math.log(scale)), seconds)
 
     def blend(self, newer: "Spectra", share: float) -> "Spectra":
         """(1 - share) of these and `share` of one newer segment, which overlaps the last."""
@@ -61,12 +67,12 @@ class Spectra:
         return Spectra(ratio, self.log_floor, self.seconds, self.looks)
 
     def floor_at(self, bins: Array) -> Array:
-        """(rows, len(bins)) the floor at these bins."""
-        return np.exp(self.log_floor @ _floor_basis(self.ratio.shape[1])[0][:, bins])
+        """(rows, len(bins)) the floor at these bins, in squared modulation amplitude."""
+        return np.exp(self.log_floor @ _floor_basis(self.ratio.shape[1])[0].take(bins, axis=1))
 
 
 def independent_bins(bins: Array) -> Array:
-    """How many independent values the mean of so many neighbouring bins is worth."""
+    """n / (1 + 2 c (1 - 1 / n)): the independent values in a mean of n neighbouring bins."""
     return bins / (1 + 2 * BIN_CORRELATION * (1 - 1 / bins))
 
 

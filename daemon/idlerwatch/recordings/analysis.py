@@ -196,7 +196,7 @@ class _Channel:
             return latest["not turning"]
         if not counts["ok"]:
             advice = f"record at least {ENOUGH_S + 2} s of the running belt"
-            return _unknown(latest["last"], f"No fault is plain in so little sound; {advice}.")
+            return _unknown(latest["last"], f"The recording is too short to judge; {advice}.")
         if any(each.lead.large and each.lead.present for each in self._monitor.symptoms()):
             advice = "record for another minute"
             return _unknown(latest["last"], f"Something is heard as the recording ends; {advice}.")
