@@ -16,7 +16,7 @@ from idlerwatch.diagnosis.classifier import Classifier
 from idlerwatch.diagnosis.geometry import PAPER_IDLER, Geometry
 from idlerwatch.diagnosis.layout import Layout, Microphone
 from idlerwatch.diagnosis.monitor import Monitor
-from idlerwatch.diagnosis.stages import BATCH
+from idlerwatch.diagnosis.preparation import BATCH
 from idlerwatch.dsp.bands import split_bands
 from idlerwatch.recordings.replay import RecordedConveyor, Replay
 from idlerwatch.service import heap
@@ -34,6 +34,7 @@ LAYOUT = Layout(
     tuple(Microphone(f"m{n}", TWO_TYPES, 12.0 + 6 * n, "file") for n in range(MICROPHONES)),
     frame_spacing_m=1.5,
 )
+LONE = Layout("cv", (Microphone("m0", PAPER_IDLER),))
 FAST_IDLER = Geometry(bearing="6308", belt_speed_m_s=6.5, roller_diameter_mm=159)
 TURNS, TURN_S = 12, 20
 """The methods take turns, so that a busy moment is shared. The first seconds count too."""
@@ -52,13 +53,12 @@ def belt_sound(faulty, seed=7):
     return belt.second
 
 
-def replaying(path, faulty):
-    """Decoding, the diagnosis and the events, from one 16-channel WAV file."""
-    sound = belt_sound(faulty)
+def replaying(path, sound, layout=LAYOUT):
+    """Decoding, the diagnosis and the events, from one WAV file with a channel a microphone."""
     write_sound(path, (sound() for _ in range(TURNS * TURN_S)))
-    channels = tuple((path, number + 1) for number in range(MICROPHONES))
-    seconds = Replay([RecordedConveyor(LAYOUT, channels)]).events()
-    return lambda _: next(seconds), lambda: None, MICROPHONES
+    channels = tuple((path, number + 1) for number in range(len(layout.microphones)))
+    seconds = Replay([RecordedConveyor(layout, channels)]).events()
+    return lambda _: next(seconds), lambda: None, len(channels)
 
 
 def labelling(classifier, geometry, sound, count):
@@ -82,13 +82,18 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         methods = {
             "The reference": (paper_reference(), idler_sound("A22"), 1),
-            "16 microphones through `replay`, healthy": replaying(Path(folder, "a.wav"), False),
-            "The same with a loud fault": replaying(Path(folder, "b.wav"), True),
+            "16 microphones through `replay`, healthy": replaying(
+                Path(folder, "a.wav"), belt_sound(False)
+            ),
+            "The same with a loud fault": replaying(Path(folder, "b.wav"), belt_sound(True)),
             "Samples to label, 16 microphones": labelling(
                 Classifier(), TWO_TYPES, belt_sound(True), MICROPHONES
             ),
             "Samples to label, one microphone": labelling(
                 Classifier(), PAPER_IDLER, idler_sound("A22"), 1
+            ),
+            "One microphone through `replay`, healthy": replaying(
+                Path(folder, "c.wav"), idler_sound("A0"), LONE
             ),
             "One microphone, healthy": diagnosing("A0", PAPER_IDLER),
             "One microphone, failing": diagnosing("A32", PAPER_IDLER),

@@ -3,6 +3,7 @@ import struct
 import av
 import numpy as np
 import pytest
+import scipy.io.wavfile
 
 from idlerwatch import RATE_HZ
 from idlerwatch.audio.decode import IncompleteRecording, read_windows, recordings_in
@@ -92,3 +93,9 @@ def test_a_folder_gives_linked_and_oddly_named_recordings_and_names_the_rest(tmp
     (walk / "notes.txt").write_text("north side")
     assert recordings_in(walk) == [walk / "a.3ga", walk / "linked" / "b.wav"]
     assert expand([walk]) == (recordings_in(walk), [walk / "notes.txt"], [])
+
+
+def test_too_many_channels_are_named_as_the_cause(tmp_path):
+    scipy.io.wavfile.write(path := tmp_path / "wide.wav", RATE_HZ, np.ones((RATE_HZ, 65), "i2"))
+    with pytest.raises(UserError, match="65 channels; at most 64"):
+        list(read_windows(path))

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import date
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import av
 import numpy as np
@@ -24,9 +24,12 @@ SUFFIXES = {
 """In a folder, these count as recordings even when they cannot be opened."""
 LOWEST_RATE_HZ, HIGHEST_RATE_HZ = 1_000, 1_000_000
 """No recorder works outside these. Resampling from a false rate would take gigabytes."""
+MOST_CHANNELS = 64
+"""FFmpeg's resampler takes no more."""
 LIVE_PACKET_BYTES, BULK_PACKET_BYTES = 1 << 14, 1 << 18
 """For WAV files. Small packets cost time, and large ones cost memory for each open file."""
 
+T = TypeVar("T")
 _LENIENT_TAGS = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 
 
@@ -75,6 +78,8 @@ def _resampled(
                 f"it states a sample rate of {frame.sample_rate} Hz; only {LOWEST_RATE_HZ} to "
                 f"{HIGHEST_RATE_HZ} Hz are supported"
             )
+        if (channels := frame.layout.nb_channels) > MOST_CHANNELS:
+            raise UserError(f"it has {channels} channels; at most {MOST_CHANNELS} can be read")
         frame.pts = None
         yield from resampler.resample(frame)
     yield from resampler.resample(None)
@@ -177,6 +182,23 @@ def read_windows(path: Path) -> Iterator[Array]:
         raise UserError(f"{path}: {problem or too_short}")
     if problem:
         raise IncompleteRecording(path, problem)
+
+
+def read_ahead(seconds: Iterable[T], count: int) -> Iterator[list[T]]:
+    """Lists of up to `count` seconds. A UserError comes only after all that was read before it."""
+    some: list[T] = []
+    try:
+        for second in seconds:
+            some.append(second)
+            if len(some) == count:
+                yield some
+                some = []
+    except UserError:
+        if some:
+            yield some
+        raise
+    if some:
+        yield some
 
 
 def files_in(folder: Path) -> list[Path]:

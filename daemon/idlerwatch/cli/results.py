@@ -15,7 +15,7 @@ from idlerwatch.cli.tables import print_columns, print_wrapped
 from idlerwatch.core.errors import UserError
 from idlerwatch.core.messages import Verdict
 from idlerwatch.recordings.analysis import Analysis, Analyzer
-from idlerwatch.recordings.batch import Outcome, analyze_many, expand, outcomes_of
+from idlerwatch.recordings.batch import AnalysisOrError, analyze_many, expand, with_error
 from idlerwatch.recordings.times import span_words
 from idlerwatch.recordings.walk import Walk
 from idlerwatch.simulation.dataset import MANIFEST
@@ -57,11 +57,11 @@ class ResultPrinter:
             print(f"Skipped, because there is no sound in them: {names}{more}", file=sys.stderr)
         for error in errors:
             self._fail(error)
-        batches: Iterable[Iterable[Outcome]]
+        batches: Iterable[Iterable[AnalysisOrError]]
         if len(files) > 1 and not self._windows:
             batches = analyze_many(analyzer, files)
         else:
-            batches = (outcomes_of(self._second_by_second(analyzer, file)) for file in files)
+            batches = (with_error(self._second_by_second(analyzer, file)) for file in files)
         task = self._progress.add_task("Recordings", total=len(files), visible=len(files) > 1)
         with self._progress:
             for outcomes in batches:
@@ -73,7 +73,7 @@ class ResultPrinter:
         task = self._progress.add_task("Listening", total=duration_s(file))
         analyses = walk.analyze(file, lambda second: self._progress.update(task, completed=second))
         with self._progress:
-            yield from self._report(outcomes_of(analyses))
+            yield from self._report(with_error(analyses))
 
     def _second_by_second(self, analyzer: Analyzer, file: Path) -> Iterator[Analysis]:
         task = self._progress.add_task("Listening", total=duration_s(file))
@@ -96,7 +96,7 @@ class ResultPrinter:
         self.failures.append(str(error))
         print(f"idlerwatch: {error}", file=sys.stderr)
 
-    def _report(self, outcomes: Iterable[Outcome]) -> Iterator[Analysis]:
+    def _report(self, outcomes: Iterable[AnalysisOrError]) -> Iterator[Analysis]:
         """One file's outcomes."""
         lines: dict[int, dict[str, Any]] = {}
         for outcome in outcomes:

@@ -25,6 +25,7 @@ STARTER = Path(__file__).with_name("starter.onnx")
 FORMAT = 2
 CARD_KEY = "idlerwatch"
 MAX_MODEL_BYTES = 200_000_000
+"""Dozens of times the largest model that `train` makes. The file is read into memory whole."""
 BLANK_DIGEST = "0" * 64
 
 UNFAMILIAR = "unfamiliar"
@@ -34,6 +35,7 @@ UNIDENTIFIED = "unidentified"
 MIN_SUPPORT = 0.8
 """A label is trusted when this much probability is behind it, on grounds that carry over."""
 FORMAT_1_MAX_UNFAMILIAR, FORMAT_1_MIN_CONFIDENCE = 0.05, 0.7
+"""The rule of trust that format 1 models were trained and evaluated under."""
 SAME_ORDERS, SAME_SIZE, SAME_SPEED = 0.02, 0.05, 0.15
 """Shares within which makers' designs differ, and within which a belt sounds much the same."""
 
@@ -174,10 +176,17 @@ class Labeller:
         """
         if not len(rows):
             return []
-        return self.judge(rows, self._maker.inputs(rows, windows, bands, speed_ratio))
+        return self.label_features(rows, self.features(windows, bands), speed_ratio)
 
-    def judge(self, rows: Array, inputs: Inputs) -> list[ModelOpinion]:
-        """`label`, for a caller that makes the inputs itself."""
+    def features(self, windows: Array, bands: Bands) -> Inputs:
+        """The part of `label` that needs only the windows, and so can be done ahead."""
+        return self._maker.features(windows, bands)
+
+    def label_features(
+        self, rows: Array, features: Inputs, speed_ratio: float
+    ) -> list[ModelOpinion]:
+        """The rest of `label`."""
+        inputs = self._maker.complete(rows, features, speed_ratio)
         decide = self._decide_format_1 if self._classifier.card.format == 1 else self._decide
         best, confidence, trusted = decide(inputs)
         trusted &= self._suited[rows]

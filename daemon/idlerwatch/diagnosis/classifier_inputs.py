@@ -57,21 +57,30 @@ class InputMaker:
 
     def inputs(self, rows: Array, windows: Array, bands: Bands, speed_ratio: float = 1) -> Inputs:
         """Float32 inputs by name, one for each of `rows`. A repeated row is its next second."""
-        inputs = {
+        return self.complete(rows, self.features(windows, bands), speed_ratio)
+
+    def features(self, windows: Array, bands: Bands) -> Inputs:
+        """What can be made of (n, RATE_HZ) windows, wherever and whenever they were heard."""
+        made = {
             "spectrogram": features.spectrogram(self._front_end, windows),
             "timbre": features.timbre(bands.density),
         }
+        if self._front_end.compact:
+            made["envelopes"], made["texture"] = features_lines.envelopes(bands.amplitude)
+            made["spectrum"] = features.spectrum(bands.density)
+        return made
+
+    def complete(self, rows: Array, made: Inputs, speed_ratio: float) -> Inputs:
+        """`inputs` from `features`, by adding what needs the geometry and the seconds before."""
         if not self._front_end.compact:
-            return inputs
-        envelopes, texture = features_lines.envelopes(bands.amplitude)
-        lines = self._look_back(rows, envelopes, speed_ratio)
+            return made
+        inputs = dict(made)
+        lines = self._look_back(rows, inputs.pop("envelopes"), speed_ratio)
         turn_hz, known = self._present_turn_hz(rows, speed_ratio)
         # A model that has learned in turns would misread these on any other scale.
         shown = known if self._front_end.uses_speed else 1
         pit = features_rhythm.by_pit_width(lines, turn_hz * self._ball_mm_per_turn[rows])
         return inputs | {
-            "spectrum": features.spectrum(bands.density),
-            "texture": texture,
             "combs": features_rhythm.combs(lines, self._rates_hz[rows] * speed_ratio),
             "orders": features_rhythm.by_order(lines, turn_hz) * shown,
             "pit": pit * shown,
@@ -101,17 +110,19 @@ class InputMaker:
 class Format1InputMaker(InputMaker):
     """For a format 1 model, which knows the speed but not the bearing, and does not look back."""
 
-    def inputs(self, rows: Array, windows: Array, bands: Bands, speed_ratio: float = 1) -> Inputs:
-        if not self._front_end.compact:
-            return super().inputs(rows, windows, bands)
-        turn_hz, known = self._present_turn_hz(rows, speed_ratio)
-        each = map(features_format1.texture_and_rhythm, bands.power, turn_hz.tolist())
-        texture, rhythm = map(np.stack, zip(*each, strict=True))
+    def features(self, windows: Array, bands: Bands) -> Inputs:
         bins = features_format1.SPECTROGRAM_BINS
-        return {
+        made = {
             "spectrogram": features.spectrogram(self._front_end, windows, bins),
             "timbre": features.timbre(bands.density),
-            "texture": texture,
-            "rhythm": rhythm,
-            "speed_known": known,
         }
+        return made | {"power": bands.power} if self._front_end.compact else made
+
+    def complete(self, rows: Array, made: Inputs, speed_ratio: float) -> Inputs:
+        if not self._front_end.compact:
+            return made
+        inputs = dict(made)
+        turn_hz, known = self._present_turn_hz(rows, speed_ratio)
+        each = map(features_format1.texture_and_rhythm, inputs.pop("power"), turn_hz.tolist())
+        texture, rhythm = map(np.stack, zip(*each, strict=True))
+        return inputs | {"texture": texture, "rhythm": rhythm, "speed_known": known}

@@ -1,6 +1,6 @@
 """One conveyor's diagnosis: a second of every microphone in, a verdict on each out."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
@@ -14,9 +14,9 @@ from idlerwatch.diagnosis.decision import Decision
 from idlerwatch.diagnosis.evidence import Evidence
 from idlerwatch.diagnosis.layout import Layout
 from idlerwatch.diagnosis.notices import Notices, speed_in_use
+from idlerwatch.diagnosis.preparation import PreparedSecond, Windows
 from idlerwatch.diagnosis.rhythm.shown import evidence_of
 from idlerwatch.diagnosis.stages import Outcome, Stages
-from idlerwatch.dsp.types import Array
 
 if TYPE_CHECKING:
     from idlerwatch.diagnosis.classifier import Classifier
@@ -34,12 +34,22 @@ class Conveyor:
         self._stages = Stages(layout, classifier)
         self._notices = Notices(self._stages.speed)
 
-    def process(
-        self, windows: Sequence[Array | None] | Array, time: datetime, belt: Belt = UNREPORTED
-    ) -> list[Verdict]:
+    def process(self, windows: Windows, time: datetime, belt: Belt = UNREPORTED) -> list[Verdict]:
         """Judge one second: a float32 window per microphone, or None where no sound came."""
+        return self._judge(self._stages.preparation.one(windows), time, belt)
+
+    def process_many(
+        self, seconds: Sequence[Windows], times: Iterable[datetime], belts: Iterable[Belt]
+    ) -> Iterator[list[Verdict]]:
+        """`process` for each of several seconds of a recording, at less cost for few microphones.
+
+        Each second is judged only as its verdicts are taken, and all of them must be taken.
+        """
+        return map(self._judge, self._stages.preparation.many(seconds), times, belts)
+
+    def _judge(self, second: PreparedSecond, time: datetime, belt: Belt) -> list[Verdict]:
         stages = self._stages
-        outcome = stages.run(windows, time, belt)
+        outcome = stages.run(second, time, belt)
         self._notices.update()
         plc = "implausible" if belt.signal == "ok" and stages.speed.contradicts_plc else belt.signal
         learning = self._learning()
@@ -59,13 +69,13 @@ class Conveyor:
             for row in range(len(self._rows))
         ]
 
-    def teach(self, seconds: Iterable[Sequence[Array | None] | Array]) -> list[int]:
+    def teach(self, seconds: Iterable[Windows]) -> list[int]:
         """Take a recording as normal. Returns how many seconds of each microphone were usable."""
         stages = self._stages
         stages.rhythm.teaching = stages.baseline.teaching = True
         usable = np.zeros(len(self._rows), int)
-        for windows in seconds:
-            outcome = stages.run(windows, datetime.fromtimestamp(0, UTC), Belt(running=True))
+        for second in map(stages.preparation.one, seconds):
+            outcome = stages.run(second, datetime.fromtimestamp(0, UTC), Belt(running=True))
             usable += [each == "ok" for each in outcome.sensors]
         stages.rhythm.teaching = stages.baseline.teaching = False
         stages.normal_levels.finish_teaching()

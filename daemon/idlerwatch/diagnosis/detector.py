@@ -65,13 +65,32 @@ NOTHING_WRONG = DetectorResult(can_tell=True)
 
 @dataclass(frozen=True)
 class Batch:
-    """One second of some of a conveyor's microphones, all with usable sound."""
+    """Usable windows, and what was measured in them. A detector is given those of one second."""
 
     rows: Array
-    """(n,) their places in the layout."""
+    """(n,) their microphones' places in the layout."""
     windows: Array
     """(n, RATE_HZ)"""
     bands: Bands
+    levels_db: Array
+    """(n, bands) from `band_levels_db`."""
+    envelopes: Array
+    """(n, groups, frames) from `knock_envelopes`."""
+    group_power: Array
+    """(n, groups)"""
+    model_features: dict[str, Array]
+    """From `InputMaker.features`, if there is a classifier."""
+
+    def __getitem__(self, part: slice) -> "Batch":
+        return Batch(
+            self.rows[part],
+            self.windows[part],
+            self.bands[part],
+            self.levels_db[part],
+            self.envelopes[part],
+            self.group_power[part],
+            {name: values[part] for name, values in self.model_features.items()},
+        )
 
 
 class Detector(Protocol):

@@ -30,6 +30,7 @@ class LabelDetector:
         self, classifier: Classifier, geometries: Sequence[Geometry], speed: SpeedTracker
     ) -> None:
         self._labeller, self._speed = classifier.labeller(geometries), speed
+        self.features = self._labeller.features
         # Healthy bearings tick too. Only a model of the site can know which ticking is normal.
         starter = classifier.path == STARTER
         self._knock_weight = Weight.SUPPORTING if starter else Weight.PLAIN
@@ -37,7 +38,9 @@ class LabelDetector:
         self._faults: list[deque[str | None]] = [deque(maxlen=WINDOWS) for _ in geometries]
 
     def listen(self, batch: Batch) -> None:
-        opinions = self._labeller.label(batch.rows, batch.windows, batch.bands, self._speed.ratio)
+        opinions = self._labeller.label_features(
+            batch.rows, batch.model_features, self._speed.ratio
+        )
         for row, opinion in zip(batch.rows.tolist(), opinions, strict=True):
             self.opinions[row] = opinion
 

@@ -9,8 +9,8 @@ from idlerwatch import RATE_HZ
 from idlerwatch.diagnosis.detector import Batch
 from idlerwatch.diagnosis.geometry import Geometry
 from idlerwatch.dsp.bands import FRAME_RATE_HZ, split_bands
-from idlerwatch.dsp.knocks import GROUPS, STEP, group_power, knock_envelopes
-from idlerwatch.dsp.levels import LEVEL_COUNT, band_levels_db
+from idlerwatch.dsp.knocks import GROUPS, STEP, knock_envelopes
+from idlerwatch.dsp.levels import LEVEL_COUNT
 from idlerwatch.dsp.types import Array
 
 HISTORY_S = 16
@@ -59,9 +59,9 @@ class Measurements:
 
     def add(self, batch: Batch) -> None:
         slot, rows = self._slot, batch.rows
-        self.levels_db[rows] = band_levels_db(batch.bands.density)
-        self._envelopes[rows, :, slot] = knock_envelopes(batch.bands.power, self.rate_hz)
-        self._power[rows, slot] = group_power(batch.bands.density)
+        self.levels_db[rows] = batch.levels_db
+        self._envelopes[rows, :, slot] = batch.envelopes
+        self._power[rows, slot] = batch.group_power
         self._heard[rows, slot] = True
 
     def blank(self, rows: slice | int, seconds: int = HISTORY_S) -> None:

@@ -1,6 +1,7 @@
 """One microphone's diagnosis: a window in, a verdict out."""
 
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +30,14 @@ class Monitor:
     def process(self, window: Array | None, time: datetime, belt: Belt = UNREPORTED) -> Verdict:
         """Judge one second of float32 sound. None stands for a second in which none came."""
         return self._conveyor.process([window], time, belt)[0]
+
+    def process_many(
+        self, windows: Sequence[Array], times: Iterable[datetime]
+    ) -> Iterator[Verdict]:
+        """As `Conveyor.process_many`, without a PLC."""
+        seconds = [[window] for window in windows]
+        for [verdict] in self._conveyor.process_many(seconds, times, itertools.repeat(UNREPORTED)):
+            yield verdict
 
     def skip(self) -> None:
         self._conveyor.skip()

@@ -1,7 +1,5 @@
 """A conveyor's second, stage by stage: microphones, the belt, detectors, places and decisions."""
 
-from collections import deque
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING
@@ -9,12 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from idlerwatch.core.messages import Sensor
-from idlerwatch.diagnosis import sensor
 from idlerwatch.diagnosis.agreement import Symptom, symptoms_of
 from idlerwatch.diagnosis.baseline import BaselineDetector
 from idlerwatch.diagnosis.belt import Belt
 from idlerwatch.diagnosis.decision import Decision
-from idlerwatch.diagnosis.detector import Batch, Detector, Weight
+from idlerwatch.diagnosis.detector import Detector, Weight
 from idlerwatch.diagnosis.given_rate import GivenRateDetector
 from idlerwatch.diagnosis.labels import LabelDetector
 from idlerwatch.diagnosis.layout import Layout
@@ -22,21 +19,17 @@ from idlerwatch.diagnosis.locator import Locator
 from idlerwatch.diagnosis.measurements import Measurements, envelope_rate_hz
 from idlerwatch.diagnosis.motion import Motion
 from idlerwatch.diagnosis.normal_levels import NormalLevels
+from idlerwatch.diagnosis.preparation import Preparation, PreparedSecond
 from idlerwatch.diagnosis.rhythm.detector import RhythmDetector
 from idlerwatch.diagnosis.speed import SpeedTracker
 from idlerwatch.diagnosis.sway import Sway
 from idlerwatch.diagnosis.turning import Turning
-from idlerwatch.dsp.bands import split_bands
 from idlerwatch.dsp.levels import BELT_BANDS, total_db
 from idlerwatch.dsp.types import Array
 
 if TYPE_CHECKING:
     from idlerwatch.diagnosis.classifier import Classifier
 
-BATCH = 16
-"""Microphones that are transformed together. More gain nothing, and take more memory."""
-FORGIVEN_CLIPS, CLIP_MEMORY_S = 2, 10
-"""A rock may overload a sound microphone now and then."""
 SETTLE_S = 3
 """A belt's first seconds are a ramp that nothing can follow, and are not listened to."""
 STARTING_S = 45
@@ -75,6 +68,8 @@ class Stages:
         self.labels = LabelDetector(classifier, geometries, speed) if classifier else None
         self.detectors: list[Detector] = [rhythm, self.baseline, self.given_rate]
         self.detectors += [self.labels] if self.labels else []
+        model_features = self.labels.features if self.labels else None
+        self.preparation = Preparation(count, measurements.rate_hz, model_features)
         self.decisions = [Decision() for _ in geometries]
         self.symptoms: dict[int, list[Symptom]] = {}
         self._foreign_hz: dict[int, float | None] = {}
@@ -82,20 +77,19 @@ class Stages:
         self._turning = Turning(geometries, self._sway)
         self._motion = Motion(self.normal_levels)
         self._locator = Locator(layout, measurements, speed, rhythm, self.baseline)
-        self._clipped: list[deque[bool]] = [deque(maxlen=CLIP_MEMORY_S) for _ in geometries]
         self._suspect = np.zeros(count, bool)
         self._started_s, self._unturned_s = STARTING_S, DROWNED_S + 1
 
-    def run(self, windows: Sequence[Array | None] | Array, time: datetime, belt: Belt) -> Outcome:
+    def run(self, second: PreparedSecond, time: datetime, belt: Belt) -> Outcome:
         measurements, speed = self.measurements, self.speed
         measurements.begin_second()
-        sensors = [self._examine(row, window) for row, window in enumerate(windows)]
+        sensors = list(second.sensors)
         usable = np.array([each == "ok" for each in sensors])
         if belt.runs is False:
             self._turning.interrupt()
             speed.interrupt()
         else:
-            self._listen(windows, np.flatnonzero(usable))
+            self._listen(second)
             reported = belt.speed_ratio
             heard = self._turning.listen(speed.expected(reported), reported=bool(reported))
             speed.update(heard, reported)
@@ -136,17 +130,8 @@ class Stages:
         for detector in self.detectors:
             detector.forget(row)
 
-    def _examine(self, row: int, window: Array | None) -> Sensor:
-        trouble, clipped = sensor.examine(window), self._clipped[row]
-        clipped.append(trouble == "clipping")
-        forgiven = len(clipped) > FORGIVEN_CLIPS >= sum(clipped)
-        return "ok" if trouble == "clipping" and forgiven else trouble
-
-    def _listen(self, windows: Sequence[Array | None] | Array, rows: Array) -> None:
-        for start in range(0, len(rows), BATCH):
-            some = rows[start : start + BATCH]
-            samples = np.array([windows[row] for row in some], np.float32)
-            batch = Batch(some, samples, split_bands(samples))
+    def _listen(self, second: PreparedSecond) -> None:
+        for batch in second.batches:
             self.measurements.add(batch)
             if not self._motion.stopped:
                 for detector in self.detectors:

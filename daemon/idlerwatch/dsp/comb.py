@@ -1,8 +1,9 @@
 """Families of harmonics in an envelope spectrum, whose lines widen as the knocks slip."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 import scipy.sparse
@@ -59,6 +60,27 @@ def _ranges(starts: Array, counts: Array) -> Array:
 
 
 @dataclass(frozen=True)
+class _LineBins:
+    """Where a comb's lines lie in a spectrum. All but `inside` are (harmonics,)."""
+
+    starts: Array
+    counts: Array
+    inside: Array
+    """The bins of one line after another."""
+    firsts: Array
+    """Where each line begins in `inside`."""
+    independent: Array
+
+
+@lru_cache(maxsize=512)
+def _line_bins(comb: Comb, seconds: float, bins: int) -> _LineBins:
+    """The same few combs are measured in look after look."""
+    starts, counts = comb.spans(seconds)
+    inside, firsts = _ranges(starts, counts).clip(0, bins - 1), np.cumsum(counts) - counts
+    return _LineBins(np.minimum(starts, bins - 1), counts, inside, firsts, independent_bins(counts))
+
+
+@dataclass(frozen=True)
 class Lines:
     """A comb, as measured in some spectra."""
 
@@ -73,16 +95,16 @@ class Lines:
 
     @classmethod
     def of(cls, spectra: Spectra, comb: Comb) -> "Lines":
-        starts, counts = comb.spans(spectra.seconds)
-        inside = spectra.ratio.take(_ranges(starts, counts), axis=1, mode="clip")
-        sums = np.add.reduceat(inside, np.cumsum(counts) - counts, axis=1, dtype=np.float32)
-        floor = spectra.floor_at(np.minimum(starts, spectra.ratio.shape[1] - 1))
-        return cls(sums / counts - 1, floor, counts, independent_bins(counts) * spectra.looks)
+        bins = _line_bins(comb, spectra.seconds, spectra.ratio.shape[1])
+        inside = spectra.ratio.take(bins.inside, axis=1)
+        excess = np.add.reduceat(inside, bins.firsts, axis=1, dtype=np.float32) / bins.counts - 1
+        floor = spectra.floor_at(bins.starts)
+        return cls(excess, floor, bins.counts, bins.independent * spectra.looks)
 
     @property
     def deviations(self) -> Array:
         """(rows,) the sum of the lines' excess, in deviations of noise alone."""
-        return self.excess.sum(axis=1) / np.sqrt(np.sum(1 / self.freedom))
+        return self.excess.sum(axis=1) / math.sqrt((1 / self.freedom).sum())
 
     def amplitudes(self, caution: float = 0) -> Array:
         """(rows, harmonics) each line's amplitude, less `caution` deviations of the noise."""
@@ -104,21 +126,38 @@ class CombBank:
             rates_bins, _ranges(firsts, sizes), jitters[owners], wanders[owners]
         )
         spread = np.sqrt(np.bincount(owners, 1 / independent_bins(counts)))
-        columns = _ranges(starts, counts)
-        weights = np.repeat(1 / (counts * spread[owners]), counts).astype(np.float32)
-        places = np.repeat(owners, counts).astype("i"), columns.clip(0, bins - 1).astype("i")
-        self._matrix = scipy.sparse.csr_array((weights, places), (len(combs), bins))
+        # A line is a sum of pairs of bins, and of one more bin if it is odd: half as many terms.
+        pairs, odd = counts // 2, counts % 2 == 1
+        pair_starts = 2 * _ranges(np.zeros_like(pairs), pairs) + np.repeat(starts, pairs)
+        last_bins = (starts + counts - 1)[odd]
+        columns = np.append(pair_starts.clip(0, bins - 2), bins - 1 + last_bins.clip(0, bins - 1))
+        lines = np.append(np.repeat(np.arange(len(counts)), pairs), np.flatnonzero(odd))
+        weights = (LINE_CAP / (counts * spread[owners]))[lines].astype(np.float32)
+        places = owners[lines].astype(np.int32), columns.astype(np.int32)
+        self._matrix = scipy.sparse.csc_array((weights, places), (len(combs), 2 * bins - 1))
 
     def scores(self, spectra: Spectra) -> Array:
-        """(combs, rows) roughly `Lines.deviations`, with no single bin counting for much."""
-        excess = (spectra.ratio - 1) * np.float32(np.sqrt(spectra.looks) / LINE_CAP)
-        capped = np.minimum(excess, 1) + np.log(np.maximum(excess, 1)) / 2
-        return np.float32(LINE_CAP) * (self._matrix @ np.ascontiguousarray(capped.T))
+        """(combs, rows) roughly `Lines.deviations`, with no single bin counting for much.
+
+        A bin that is x times `LINE_CAP` deviations high counts as min(x, 1) + ln(max(x, 1)) / 2.
+        """
+        rows, bins = spectra.ratio.shape
+        terms = np.empty((2 * bins - 1, rows), np.float32)
+        pairs, singles = terms[: bins - 1], terms[bins - 1 :]
+        singles[:] = spectra.ratio.T
+        singles -= 1
+        singles *= math.sqrt(spectra.looks) / LINE_CAP
+        flat = singles.ravel()
+        high = np.flatnonzero(flat > 1)
+        flat[high] = 1 + np.log(flat[high]) / 2
+        np.add(singles[:-1], singles[1:], out=pairs)
+        return np.asfortranarray(self._matrix @ terms)  # so that a maximum over rows is quick
 
 
 def line_means(row: Array, starts: Array, counts: Array) -> Array:
-    """The mean of one spectrum over each span of bins. Bins beyond its ends count as 1."""
-    totals = np.append(0, np.cumsum(row - 1, dtype=np.float64))
+    """The mean of one (bins,) spectrum over each span of bins. Bins beyond its ends count as 1."""
+    totals = np.zeros(len(row) + 1)
+    np.cumsum(row - 1, dtype=np.float64, out=totals[1:])
     inside = totals.take(starts + counts, mode="clip") - totals.take(starts, mode="clip")
     return 1 + inside / counts
 

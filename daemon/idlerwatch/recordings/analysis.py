@@ -1,14 +1,14 @@
 """Recordings through the same Monitor as live microphones."""
 
+import itertools
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
 
-from idlerwatch.audio.decode import IncompleteRecording, read_windows
+from idlerwatch.audio.decode import IncompleteRecording, read_ahead, read_windows
 from idlerwatch.core.errors import UserError
 from idlerwatch.core.messages import CrossCheckOpinion, Verdict
 from idlerwatch.diagnosis import reasons
@@ -21,8 +21,12 @@ from idlerwatch.diagnosis.monitor import Monitor
 from idlerwatch.diagnosis.rhythm.detector import ENOUGH_S
 from idlerwatch.diagnosis.rhythm.segment import SEGMENT_S
 from idlerwatch.dsp.types import Array
+from idlerwatch.recordings.replay import time_at
 
+READ_AHEAD_S = 8
+"""Seconds that are transformed together. More gain little, and every channel's must be kept."""
 EXCERPT_S = 3
+"""Long enough to hear a slow knock repeat."""
 UNUSABLE_S, UNUSABLE_SHARE = 3, 0.1
 """A recording is not `ok` once both this many seconds and this share of it are unusable, or half.
 Less is forgiven, since phones begin with silence and bump into things."""
@@ -73,17 +77,19 @@ class Analyzer:
         self._normals = {number: monitor.snapshot() for number, monitor in taught.items()}
 
     def analyze(
-        self, path: Path, each_second: Callable[[int, Verdict], None] | None = None
+        self,
+        path: Path,
+        each_second: Callable[[int, Verdict], None] = lambda channel, verdict: None,
     ) -> Iterator[Analysis]:
         """Each channel's results. A file that breaks off gives its results and then its error."""
         channels: list[_Channel] = []
         damage = None
         try:
-            for second, window in enumerate(read_windows(path), 1):
-                channels = channels or self._channels(path, len(window))
-                for channel in channels:
-                    verdict = channel.hear(window[channel.number - 1], second)
-                    if each_second:
+            for windows in read_ahead(read_windows(path), READ_AHEAD_S):
+                channels = channels or self._channels(path, len(windows[0]))
+                heard = [channel.hear(windows) for channel in channels]
+                for verdicts in zip(*heard, strict=True):
+                    for channel, verdict in zip(channels, verdicts, strict=True):
                         each_second(channel.number, verdict)
         except UserError as error:
             damage = error
@@ -126,9 +132,21 @@ class _Channel:
         self._recent: deque[Array] = deque(maxlen=SEGMENT_S)
         self._episodes: list[_Episode] = []
 
-    def hear(self, window: Array, second: int) -> Verdict:
-        verdict = self._monitor.process(window, datetime.fromtimestamp(second, UTC))
+    def hear(self, seconds: list[Array]) -> list[Verdict]:
+        """Judge this channel in the next few (channels, RATE_HZ) seconds."""
+        windows = [each[self.number - 1] for each in seconds]
+        times = map(time_at, itertools.count(self._seconds.total() + 1))
+        verdicts = []
+        for window, verdict in zip(
+            windows, self._monitor.process_many(windows, times), strict=True
+        ):
+            self._take(window, verdict)
+            verdicts.append(verdict)
+        return verdicts
+
+    def _take(self, window: Array, verdict: Verdict) -> None:
         self._seconds[_kind(verdict)] += 1
+        second = self._seconds.total()
         self._latest[_kind(verdict)] = self._latest["last"] = verdict
         self._recent.append(window)
         for symptom in self._monitor.symptoms():
@@ -137,7 +155,6 @@ class _Channel:
         self._episodes = [
             each for each in self._episodes if each.worst or second - each.end_s <= SAME_EPISODE_S
         ]
-        return verdict
 
     def _note(self, symptom: Symptom, verdict: Verdict, second: int) -> None:
         rate_hz = symptom.lead.rate_hz

@@ -11,7 +11,7 @@ from idlerwatch.audio.decode import files_in, is_recording
 from idlerwatch.core.errors import UserError
 from idlerwatch.recordings.analysis import Analysis, Analyzer
 
-Outcome = Analysis | UserError
+AnalysisOrError = Analysis | UserError
 
 _inherited: list[Analyzer] = []
 """Workers get the analyzer by forking, since a loaded model cannot be pickled."""
@@ -42,7 +42,7 @@ def expand(paths: list[Path]) -> Listing:
     return listing
 
 
-def outcomes_of(analyses: Iterator[Analysis]) -> Iterator[Outcome]:
+def with_error(analyses: Iterator[Analysis]) -> Iterator[AnalysisOrError]:
     """One file's results, and then its error if it has one."""
     try:
         yield from analyses
@@ -50,8 +50,8 @@ def outcomes_of(analyses: Iterator[Analysis]) -> Iterator[Outcome]:
         yield error
 
 
-def analyze_many(analyzer: Analyzer, paths: list[Path]) -> Iterator[list[Outcome]]:
-    """Each file's outcomes, in the order given."""
+def analyze_many(analyzer: Analyzer, paths: list[Path]) -> Iterator[list[AnalysisOrError]]:
+    """Each file's results and its error, in the order given."""
     _inherited[:] = [analyzer]
     workers = min(len(paths), len(os.sched_getaffinity(0)))
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"))
@@ -61,5 +61,5 @@ def analyze_many(analyzer: Analyzer, paths: list[Path]) -> Iterator[list[Outcome
         pool.shutdown(cancel_futures=True)
 
 
-def _in_worker(path: Path) -> list[Outcome]:
-    return list(outcomes_of(_inherited[0].analyze(path)))
+def _in_worker(path: Path) -> list[AnalysisOrError]:
+    return list(with_error(_inherited[0].analyze(path)))

@@ -12,15 +12,22 @@ from functools import cache
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from idlerwatch.audio.decode import IncompleteRecording, read_windows
+from idlerwatch.audio.decode import IncompleteRecording, read_ahead, read_windows
 from idlerwatch.core.errors import UserError
 from idlerwatch.core.events import event_for
 from idlerwatch.core.messages import Verdict
 from idlerwatch.diagnosis.classifier import Classifier
 from idlerwatch.diagnosis.conveyor import Conveyor
 from idlerwatch.diagnosis.layout import Layout
+from idlerwatch.diagnosis.preparation import BATCH, Windows
 from idlerwatch.dsp.types import Array
 from idlerwatch.recordings.speed_log import SpeedLog
+
+MOST_READ_AHEAD = 128
+"""Windows of all microphones together, which take 23 MB."""
+
+_Sounds = dict[Path, Array | None]
+"""One second of each file that has not ended, as (channels, RATE_HZ)."""
 
 
 @dataclass(frozen=True)
@@ -43,19 +50,18 @@ class Replay:
     def verdicts(self) -> Iterator[list[Verdict]]:
         """Each second's verdicts. A conveyor goes on until the last of its files has ended."""
         classifier = cache(Classifier)
-        playing = [(c, Conveyor(c.layout, classifier(c.model))) for c in self._conveyors]
-        paths = dict.fromkeys(path for each in self._conveyors for path, _ in each.channels)
-        readers = {path: self._read(path) for path in paths}
-        for second in itertools.count(1):
-            sounds = {path: sound for path, reader in readers.items() for sound in _next(reader)}
-            playing = [pair for pair in playing if any(p in sounds for p, _ in pair[0].channels)]
-            if not playing:
-                return
-            time, verdicts = datetime.fromtimestamp(second, UTC), []
-            for recorded, conveyor in playing:
-                windows = [_channel(sounds.get(p), p, number) for p, number in recorded.channels]
-                verdicts += conveyor.process(windows, time, recorded.speeds.belt(second))
-            yield verdicts
+        conveyors = [Conveyor(each.layout, classifier(each.model)) for each in self._conveyors]
+        counts = [len(each.channels) for each in self._conveyors]
+        ahead_s = min(BATCH // min(counts), MOST_READ_AHEAD // sum(counts)) if counts else 1
+        first_s = 1
+        for seconds in read_ahead(self._seconds(), max(ahead_s, 1)):
+            judged = [
+                _judge(conveyor, recorded, seconds, first_s)
+                for conveyor, recorded in zip(conveyors, self._conveyors, strict=True)
+            ]
+            for verdicts in itertools.zip_longest(*judged, fillvalue=[]):
+                yield list(itertools.chain(*verdicts))
+            first_s += len(seconds)
 
     def events(self) -> Iterator[list[Verdict]]:
         """Each second's events."""
@@ -113,6 +119,12 @@ class Replay:
             raise message
         self.problems += [problem for problem in message if problem not in self.problems]
 
+    def _seconds(self) -> Iterator[_Sounds]:
+        paths = dict.fromkeys(path for each in self._conveyors for path, _ in each.channels)
+        readers = {path: self._read(path) for path in paths}
+        while sounds := {path: sound for path, each in readers.items() for sound in _next(each)}:
+            yield sounds
+
     def _read(self, path: Path) -> Iterator[Array | None]:
         """An incomplete file ends in a second without sound, so that its last word is not `ok`."""
         try:
@@ -120,6 +132,25 @@ class Replay:
         except IncompleteRecording as error:
             self.problems.append(str(error))
             yield None
+
+
+def _judge(
+    conveyor: Conveyor, recorded: RecordedConveyor, seconds: list[_Sounds], first_s: int
+) -> list[list[Verdict]]:
+    """The verdicts on each of `seconds`, until the last of this conveyor's files ends."""
+    windows: list[Windows] = [
+        [_channel(sounds.get(path), path, number) for path, number in recorded.channels]
+        for sounds in seconds
+        if any(path in sounds for path, _ in recorded.channels)
+    ]
+    ends_s = range(first_s, first_s + len(windows))
+    belts = map(recorded.speeds.belt, ends_s)
+    return list(conveyor.process_many(windows, map(time_at, ends_s), belts))
+
+
+def time_at(second: int) -> datetime:
+    """A recording has no date, so it begins at the start of 1970."""
+    return datetime.fromtimestamp(second, UTC)
 
 
 def _next(reader: Iterator[Array | None]) -> Iterator[Array | None]:

@@ -1,5 +1,6 @@
 """Finding the strongest rhythm in envelope spectra, at whatever rate it comes."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -126,9 +127,10 @@ class Search:
         rhythms = []
         for rest in (scores * self._fast, scores * ~self._fast):
             for _ in range(MOST_WEIGHED):
-                if rest.max() < least:
+                best = rest.argmax()
+                if rest[best] < least:
                     break
-                comb = self._bank.combs[rest.argmax()]
+                comb = self._bank.combs[best]
                 rest[np.abs(self._bank.rates_hz / comb.rate_hz - 1) < 4 * RATE_STEP] = 0
                 if rhythm := weigh(searched, spectra, comb):
                     rhythms.append(rhythm)
@@ -189,37 +191,54 @@ def weigh(searched: Spectra, spectra: Spectra, comb: Comb) -> Rhythm | None:
     Every bearing order lies close to a multiple of the turn or cage rate, so a comb can lie on
     every third line of a slower rhythm, or have only its own third lines on a faster one.
     """
-    lines, harmonics = Lines.of(searched, comb), comb.harmonics
+    lines = Lines.of(searched, comb)
     weights = resonances(lines)
     freedom = lines.freedom / (weights @ ROW_CORRELATION @ weights)
-    power = line_means(weights @ searched.ratio, *comb.spans(spectra.seconds, _OFFSETS))
-    amplitude = np.sqrt(power) - 1
-    own, (above, below) = amplitude[0], np.split(amplitude[1:], 2)
+    row = weights.astype(np.float32) @ searched.ratio
+    power = line_means(row, *_lines_and_gaps(comb, spectra.seconds))
+    amplitude, count = np.sqrt(power) - 1, len(freedom)
+    own, (above, below) = amplitude[0], amplitude[1:].reshape(2, -1, count)
     if searched is not spectra:  # a line that was taken out is still one of this comb's
         lines = Lines.of(spectra, comb)
         own = np.sqrt(weights @ lines.excess + 1) - 1
     below[:, 0] = above[:, 0]  # under the first line lies the sway of sound rollers
-    doubt = LINE_DOUBT / 2 / np.sqrt(freedom.mean())  # in one line's amplitude
-    if ((above + below) / 2).mean(axis=1).max() > PART_OF_SLOWER * own.mean() + doubt / 2:
+    doubt = LINE_DOUBT / 4 / math.sqrt(freedom.sum() / count)  # half of one line's, in amplitude
+    mean_own = float(own.sum()) / count
+    if (above + below).sum(axis=1).max() / (2 * count) > PART_OF_SLOWER * mean_own + doubt:
+        return None
+    if comb.first > 1 and np.sort(own)[count // 2] + doubt < FILLED * mean_own:
+        return None
+    kept, mean_left, mean_out = _subsets(comb.first, comb.last)
+    if (mean_left @ own + doubt < EVEN_SPREAD[comb.first > 1] * (mean_out @ own)).any():
         return None
 
     # Real noise is lumpier than theory's. The gaps between the lines show by how much.
     gaps = np.sort(significance(power[1:] - 1, freedom[:, None]), axis=None)
-    lumpiness = np.clip(gaps[int(LUMP_QUANTILE * gaps.size)] / LUMP_EXPECTED, 1, MAX_LUMPINESS)
+    lumpiness = min(max(gaps[int(LUMP_QUANTILE * gaps.size)] / LUMP_EXPECTED, 1), MAX_LUMPINESS)
 
-    # All the lines, all but the best, and all but every second, third, fourth and fifth.
-    excess = power[0] - 1
-    best = harmonics[np.argmax(excess * np.sqrt(freedom))]
-    kept = np.vstack([harmonics > 0, harmonics != best, harmonics % _DIVISORS[:4] != 0])
+    excess, kept = power[0] - 1, kept.copy()
+    kept[1, (excess * np.sqrt(freedom)).argmax()] = False  # all but the best line
     deviations = significance(kept @ excess, np.where(kept, freedom, np.inf)) / lumpiness
-    left, out = (part @ own / np.maximum(part.sum(axis=1), 1) for part in (kept[2:], ~kept[2:]))
     if deviations[1] < WITHOUT_BEST or deviations.min() < WEAKEST_SUBSET:
         return None
-    if np.any(left + doubt / 2 < EVEN_SPREAD[comb.first > 1] * out):
-        return None
-    if comb.first > 1 and np.sort(own)[len(own) // 2] + doubt / 2 < FILLED * own.mean():
-        return None
     return Rhythm(comb, float(deviations[0]), depth_of(lines), weights)
+
+
+@lru_cache(maxsize=512)
+def _lines_and_gaps(comb: Comb, seconds: float) -> tuple[Array, Array]:
+    return comb.spans(seconds, _OFFSETS)
+
+
+@lru_cache(maxsize=256)
+def _subsets(first: int, last: int) -> tuple[Array, Array, Array]:
+    """Subsets of these harmonics: all, all again, and all but every 2nd, 3rd, 4th and 5th.
+
+    Returns their (6, harmonics) masks, and for the last four the (4, harmonics) matrices that take
+    the mean of the lines left and of the lines taken out.
+    """
+    left = np.arange(first, last + 1) % _DIVISORS[:4] != 0
+    mean_left, mean_out = (part / part.sum(axis=1, keepdims=True).clip(1) for part in (left, ~left))
+    return np.vstack([np.ones_like(left[:2]), left]), mean_left, mean_out
 
 
 def depth_of(lines: Lines) -> float:

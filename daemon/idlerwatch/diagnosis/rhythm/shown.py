@@ -51,10 +51,10 @@ def opinion_of(listener: Listener, geometry: Geometry, speed: SpeedTracker) -> C
 
 def envsi_over_chance(spectra: Spectra, rhythm: Rhythm) -> float:
     """ENVSI of the rhythm's own resonances, counting only what stands above the noise floor."""
-    heard = np.sqrt(rhythm.weights @ spectra.ratio)
-    both = np.array([heard, np.ones_like(heard)])
+    both = np.ones((2, spectra.ratio.shape[1]), np.float32)
+    np.sqrt(rhythm.weights.astype(np.float32) @ spectra.ratio, out=both[0])
     share, chance = envsi(both, 1 / spectra.seconds, rhythm.rate_hz, rhythm.comb.last, ENVSI_REACH)
-    return float(np.clip((share - chance) / (1 - chance + 1e-9), 0, 1))
+    return min(max(float((share - chance) / (1 - chance + 1e-9)), 0), 1)
 
 
 def evidence_of(
