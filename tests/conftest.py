@@ -1,6 +1,7 @@
 import hypothesis
 import pytest
 
+from mosquitto import Mosquitto
 from virtual_microphone import SoundSystem
 
 # Every run tries the same examples, and a busy machine fails none of them for being slow.
@@ -12,6 +13,13 @@ hypothesis.settings.register_profile(
     suppress_health_check=[hypothesis.HealthCheck.too_slow],
 )
 hypothesis.settings.load_profile("repeatable")
+
+
+@pytest.fixture
+def broker(request):
+    """A real mosquitto. An indirect parameter gives its arguments."""
+    with Mosquitto(**getattr(request, "param", {})) as broker:
+        yield broker
 
 
 @pytest.fixture

@@ -5,9 +5,11 @@ with Mosquitto() as broker, Subscriber(broker) as seen:
     seen.wait_for("idlerwatch/+/+/+/state", lambda m: m.json["condition"] == "alarm")
 """
 
+import contextlib
 import getpass
 import json
 import os
+import secrets
 import shutil
 import signal
 import socket
@@ -36,9 +38,12 @@ def wait_until(condition, timeout_s=PATIENCE_S, what="the condition"):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Below the ports that the kernel hands out, which another test's socket could take before
+    this one is bound, or while its broker is down."""
+    while True:
+        with contextlib.suppress(OSError), socket.socket() as probe:
+            probe.bind(("127.0.0.1", 10_000 + secrets.randbelow(20_000)))
+            return probe.getsockname()[1]
 
 
 class Mosquitto:

@@ -13,6 +13,8 @@ from pathlib import Path
 from mosquitto import Subscriber, wait_until
 
 HERE = Path(__file__).parent
+IDLERS = [("cv01", "042"), ("cv01", "043")]
+"""Those of the node that the host watches."""
 PYTHON_TYPES = {
     "Int32": int,
     "Int64": int,
@@ -42,7 +44,7 @@ class Reader:
 
 
 @dataclass
-class Said:
+class Decoded:
     kind: str
     device: str | None
     payload: dict
@@ -70,25 +72,34 @@ class Host(Subscriber):
 
     def __init__(self, broker, reader, login=None):
         super().__init__(broker, "spBv1.0/pit/+/pc1/#", login=login)
-        self._reader, self._said = reader, []
+        self._reader, self._heard = reader, []
 
     def __exit__(self, failure, *_):
         self.close()
         if not failure:
-            audit(self.said())
+            audit(self.heard())
 
-    def said(self, kind=None):
-        for message in self.messages[len(self._said) :]:
+    def heard(self, kind=None):
+        for message in self.messages[len(self._heard) :]:
             _, _, verb, _, *device = message.topic.split("/")
             assert len(device) == verb.startswith("D")  # [topics-*-topic]
             payload = {} if verb.endswith("CMD") else self._reader.decode(message.payload)
-            self._said.append(Said(verb, "".join(device), payload, message.qos, message.time))
-        by_node = [said for said in self._said if not said.kind.endswith("CMD")]
-        return [said for said in by_node if kind in (None, said.kind)]
+            self._heard.append(Decoded(verb, "".join(device), payload, message.qos, message.time))
+        by_node = [decoded for decoded in self._heard if not decoded.kind.endswith("CMD")]
+        return [decoded for decoded in by_node if kind in (None, decoded.kind)]
 
-    def hear(self, kind, number=1):
+    def kinds(self):
+        return [decoded.kind for decoded in self.heard()]
+
+    def replayed(self):
+        """The conditions sent as history since the latest birth."""
+        heard = self.heard()
+        born_at = max(at for at, each in enumerate(heard) if each.kind == "NBIRTH")
+        return [each.values["Condition"] for each in heard[born_at:] if each.historical]
+
+    def await_message(self, kind, number=1):
         """The `number`th message of a kind."""
-        return wait_until(lambda: self.said(kind)[number - 1 :], what=f"{kind} {number}")[0]
+        return wait_until(lambda: self.heard(kind)[number - 1 :], what=f"{kind} {number}")[0]
 
     def command(self, name="Node Control/Rebirth", value=True):
         metrics = [{"name": name, "type": "Boolean", "value": value}]
@@ -102,59 +113,59 @@ class Host(Subscriber):
 
 def audit(heard):
     born, seq, live = {}, None, False
-    for said in heard:
+    for decoded in heard:
         # [payloads-*-timestamp] [payloads_timestamp_in_UTC]
-        assert abs(said.payload["timestamp"] / 1000 - said.arrived) < 600
-        audit_metrics(said)
-        if said.kind == "NDEATH":
-            assert "seq" not in said.payload  # [payloads-ndeath-seq]
-            assert said.qos == 1  # [payloads-ndeath-will-message-qos]
-            assert list(said.values) == ["bdSeq"]  # [topics-ndeath-payload]
-            assert said.metrics["bdSeq"]["type"] == "Int64"
+        assert abs(decoded.payload["timestamp"] / 1000 - decoded.arrived) < 600
+        audit_metrics(decoded)
+        if decoded.kind == "NDEATH":
+            assert "seq" not in decoded.payload  # [payloads-ndeath-seq]
+            assert decoded.qos == 1  # [payloads-ndeath-will-message-qos]
+            assert list(decoded.values) == ["bdSeq"]  # [topics-ndeath-payload]
+            assert decoded.metrics["bdSeq"]["type"] == "Int64"
             born = {}
             continue
-        assert said.qos == 0  # [payloads-*-qos]
-        if said.kind == "NBIRTH":
+        assert decoded.qos == 0  # [payloads-*-qos]
+        if decoded.kind == "NBIRTH":
             born, seq, live = {}, -1, False  # [topics-nbirth-seq-num]
-            assert 0 <= said.values["bdSeq"] <= 255  # [payloads-nbirth-bdseq]
-            assert said.values["Node Control/Rebirth"] is False  # [payloads-nbirth-rebirth-req]
+            assert 0 <= decoded.values["bdSeq"] <= 255  # [payloads-nbirth-bdseq]
+            assert decoded.values["Node Control/Rebirth"] is False  # [payloads-nbirth-rebirth-req]
         else:
             assert "" in born  # [principles-birth-certificates-order]
         seq = (seq + 1) % 256
-        assert said.payload["seq"] == seq  # [payloads-sequence-num-incrementing]
-        if said.kind.endswith("BIRTH"):
-            assert said.device not in born
-            assert not said.historical  # [operational-behavior-data-publish-*birth-values]
-            born[said.device] = said.metrics
-        elif said.kind == "DDEATH":
-            del born[said.device]
+        assert decoded.payload["seq"] == seq  # [payloads-sequence-num-incrementing]
+        if decoded.kind.endswith("BIRTH"):
+            assert decoded.device not in born
+            assert not decoded.historical  # [operational-behavior-data-publish-*birth-values]
+            born[decoded.device] = decoded.metrics
+        elif decoded.kind == "DDEATH":
+            del born[decoded.device]
         else:
-            assert said.metrics
-            assert not (live and said.historical), "history must come before live data"
-            live = not said.historical
-            audit_data(said, born[said.device])
+            assert decoded.metrics
+            assert not (live and decoded.historical), "history must come before live data"
+            live = not decoded.historical
+            audit_data(decoded, born[decoded.device])
 
 
-def audit_metrics(said):
-    assert len(said.metrics) == len(said.payload.get("metrics", []))
-    for metric in said.metrics.values():
+def audit_metrics(decoded):
+    assert len(decoded.metrics) == len(decoded.payload.get("metrics", []))
+    for metric in decoded.metrics.values():
         assert metric["timestamp"]  # [payloads-name-birth-data-requirement]
         assert "alias" not in metric  # [operational-behavior-data-commands-rebirth-name-aliases]
         # [payloads-metric-datatype-req] [payloads-metric-datatype-not-req]
-        assert metric["typed"] != said.kind.endswith("DATA")
+        assert metric["typed"] != decoded.kind.endswith("DATA")
         if metric["value"] is not None:  # [payloads-metric-datatype-value]
             assert isinstance(metric["value"], PYTHON_TYPES[metric["type"]])
         quality = metric["properties"]["Quality"]
         assert quality["type"] == "Int32"  # [payloads-propertyset-quality-value-type]
         assert quality["value"] in (0, 192, 500)  # [payloads-propertyset-quality-value-value]
-    times = [metric["timestamp"] for metric in said.metrics.values()]
+    times = [metric["timestamp"] for metric in decoded.metrics.values()]
     assert times == sorted(times)  # [operational-behavior-data-publish-*birth-order]
 
 
-def audit_data(said, known):
-    for name, metric in said.metrics.items():
+def audit_data(decoded, known):
+    for name, metric in decoded.metrics.items():
         # [operational-behavior-data-publish-*birth]
         assert metric["value"] is None or metric["type"] == known[name]["type"]
-        if not said.historical:  # [operational-behavior-data-publish-*birth-change]
+        if not decoded.historical:  # [operational-behavior-data-publish-*birth-change]
             assert any(metric[key] != known[name][key] for key in ("value", "properties"))
             known[name] = metric | {"type": known[name]["type"]}

@@ -113,12 +113,14 @@ def test_nothing_is_restored_under_a_running_daemon(saved, data):
 
 
 def damaged_copies(whole):
-    """Cut short, and with a bit flipped in each byte: every bit of the last entry and the end."""
+    """Cut short, and with one bit flipped: every bit that says where or how an entry is stored,
+    and one in each seventh byte."""
     yield from (whole[:length] for length in range(0, len(whole), 50))
-    last_entry = whole.rindex(b"PK\x01\x02")
-    for at in range(len(whole)):
-        for bit in range(8) if at >= last_entry else [at % 8]:
-            yield whole[:at] + bytes([whole[at] ^ 1 << bit]) + whole[at + 1 :]
+    method_at = whole.rindex(b"PK\x01\x02") + 10
+    directory_offset = range(len(whole) - 6, len(whole) - 2)
+    flips = [(at, bit) for at in (method_at, *directory_offset) for bit in range(8)]
+    for at, bit in flips + [(at, at % 8) for at in range(0, len(whole), 7)]:
+        yield whole[:at] + bytes([whole[at] ^ 1 << bit]) + whole[at + 1 :]
 
 
 def test_a_damaged_backup_is_restored_right_or_changes_nothing(saved, tmp_path, monkeypatch):

@@ -103,7 +103,7 @@ def test_record_lays_out_a_data_set(tmp_path):
     ("options", "cause"),
     [
         ("--label ../x --device mic0", "--label"),
-        ("--label x --device 0", "--device: '0' can come to mean another"),
+        ("--label x --device 0", "--device: '0' may refer to another"),
         ("--label x --device absent", "no such device"),
     ],
 )

@@ -29,7 +29,7 @@ from live_belt import (
     simulated_belt,
     write_plant,
 )
-from mosquitto import Mosquitto, Subscriber, free_port, wait_until
+from mosquitto import Subscriber, free_port, wait_until
 from rig import (
     GEOMETRY,
     Daemon,
@@ -50,12 +50,6 @@ OTHER_MODEL = next(Path(__file__).with_name("version_1").rglob("*.onnx"))
 def folder(tmp_path):
     write_wav(tmp_path / "healthy.wav", simulate(10))
     return tmp_path
-
-
-@pytest.fixture
-def broker():
-    with Mosquitto() as broker:
-        yield broker
 
 
 def next_window(seen, idler, where=lambda verdict: True):
@@ -250,7 +244,7 @@ def test_an_alarm_outlasts_a_dead_worker_a_hung_one_a_rename_and_a_restart(
     config = write_site(tmp_path, {"a": failing}, broker)
     command = accelerated(8, HUNG_S=8)
     with Subscriber(broker) as seen, Daemon(config, command=command) as daemon:
-        daemon.wait_for("a", 120, condition="alarm")
+        seen.wait_for(topic("a", "window"), lambda m: m.json["condition"] == "alarm", 120)
         for number in (signal.SIGKILL, signal.SIGSTOP):
             seen.messages.clear()
             (worker,) = daemon.workers()
@@ -282,7 +276,7 @@ def test_an_alarm_outlasts_a_dead_worker_a_hung_one_a_rename_and_a_restart(
         assert daemon.reload()
         write_site(tmp_path, {"c": failing | {"renamed_from": "b"}}, broker)
         assert daemon.reload()
-        assert any("takes nothing over" in each for each in daemon.status()["problems"])
+        assert any("renamed_from is ignored" in each for each in daemon.status()["problems"])
 
         asked = json.dumps({"conveyor": "cv01", "idler": "c", "note": "seized"}).encode()
         url, headers = daemon.status()["dashboard"], {"Content-Type": "application/json"}

@@ -284,8 +284,8 @@ def test_damage_met_while_running_costs_only_the_damaged_table(tmp_path):
 def test_the_rows_on_both_sides_of_a_bad_page_are_rescued(tmp_path):
     site, path = FakeSite(tmp_path), tmp_path / "history.sqlite"
     for number in range(1000):
-        said = verdict(condition="watch")
-        site.history.publish(said, Event(**dict(said), id=f"n{number:03}", previous="ok"))
+        watch = verdict(condition="watch")
+        site.history.publish(watch, Event(**dict(watch), id=f"n{number:03}", previous="ok"))
     site.stop()
     content = bytearray(path.read_bytes())
     page = content.index(b'"id":"n550"') // 4096 * 4096

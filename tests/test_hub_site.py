@@ -7,11 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from idlerwatch.core.events import new_event
+from idlerwatch.core.events import REMOVED, new_event
 from idlerwatch.core.messages import Finding, Verdict
-from idlerwatch.outputs.mqtt import REMOVED
 from idlerwatch.outputs.topics import NodeInfo, State
-from idlerwatch.service.hub_log import AGREE_S, GONE_S, HubLog
+from idlerwatch.service.hub_log import AGREE_S, GONE_S, SILENT_S, HubLog
 from idlerwatch.service.hub_memory import HubMemory
 from idlerwatch.service.hub_site import HubSite
 from idlerwatch.storage.history import History, HistorySettings
@@ -227,6 +226,26 @@ def test_the_log_gains_nothing_when_the_pcs_events_come(tmp_path):
     hub.site.hear_status("pc1", online=False)
     assert hub.wait() == {"m6": "standing"}
     assert len(hub.history.entries()) == 1
+
+
+def test_the_log_says_once_that_a_pc_fell_silent_and_that_it_is_back(tmp_path):
+    states = state("m0"), state("m6", severity=80)
+    hub = Logging(site_with(*states), tmp_path)
+    hub.hear(*states)
+    hub.wait()
+    hub.site.hear_status("pc1", online=False)
+    hub.wait(3 * SILENT_S)
+    for each in states:
+        hub.site.hear_state(each, retained=False, now_s=hub.now_s)
+    assert hub.wait() == {"m6": "standing"}
+    events = [row.entry.event for row in reversed(hub.history.entries())][len(states) :]
+    assert sorted((e.idler, e.previous, e.condition, e.alarm) for e in events) == [
+        ("m0", "ok", "unknown", False),
+        ("m0", "unknown", "ok", False),
+        ("m6", "alarm", "unknown", True),
+        ("m6", "unknown", "alarm", True),
+    ]
+    assert events[0].reason.startswith("Its PC, pc1, is offline.")
 
 
 def test_the_log_has_a_fault_across_the_boundary_once(tmp_path):

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -54,7 +55,7 @@ def test_an_idler_with_a_held_alarm():
 
 
 def test_names_stay_text_and_a_removed_idler_goes():
-    metrics, name = Metrics(), 'a"} 1 \\ ü'
+    metrics, name = Metrics(), 'a"} 1 \\n \n ü'
     change(metrics, name)
     change(metrics, "removed")
     metrics.keep_only({("cv01", name)})
@@ -74,6 +75,15 @@ def test_a_link_that_is_down_shows_its_queue(tmp_path):
         "outbox_dropped_total": 0,
     }
     output.close()
+
+
+def test_each_worker_has_its_own_figures_and_one_that_has_gone_has_none():
+    metrics = Metrics()
+    metrics.worker_pids = lambda: {0: os.getpid(), 1: 2**30}
+    worker = values(metrics, worker="0")
+    assert worker["worker_cpu_seconds_total"] > 0
+    assert worker["worker_resident_memory_bytes"] > 1e6
+    assert not values(metrics, worker="1")
 
 
 def test_the_guide_lists_every_metric():

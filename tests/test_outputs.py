@@ -33,12 +33,6 @@ SITE = SimpleNamespace(
 
 
 @pytest.fixture
-def broker():
-    with Mosquitto() as broker:
-        yield broker
-
-
-@pytest.fixture
 def seen(broker):
     with Subscriber(broker) as seen:
         yield seen

@@ -10,8 +10,9 @@ from pydantic import ValidationError
 
 from idlerwatch.diagnosis.belt import Belt
 from idlerwatch.outputs.broker import MqttSettings
-from idlerwatch.service.plc import FASTEST, SLOWEST_START_S, Plc, PlcSettings
+from idlerwatch.service.plc import FASTEST, SLOWEST_START_S, Plc
 from idlerwatch.service.plc_link import PlcLink
+from idlerwatch.service.plc_settings import PlcSettings
 from mosquitto import Mosquitto, Subscriber, wait_until
 from sparkplug_host import Reader
 
@@ -85,9 +86,9 @@ UA = {"speed_path": "s.value", "speed_quality_path": "s.status.code", "good_qual
         (BY_ID, tags(("cv02.speed", 9, False), ("cv01.speed", 50, True)), 0.5),
         (BY_ID, tags(("cv01.speed", 10, True), ("cv01.speed", 50, True)), 0.5),
         (UA, {"s": {"value": 1, "status": {"code": 0}}}, 0.5),
-        (UA, {"s": {"value": 1, "status": {"code": 2**31}}}, "marked as bad"),
+        (UA, {"s": {"value": 1, "status": {"code": 2**31}}}, "bad quality flag"),
         (UA, {"s": {"value": 1}}, "no quality flag"),
-        (BY_ID, tags(("cv01.speed", 0, False)), "marked as bad"),
+        (BY_ID, tags(("cv01.speed", 0, False)), "bad quality flag"),
         (BY_ID, tags(("cv02.speed", 50, True)), "check speed_path"),
         ({"speed_path": "values[*].v"}, tags(("a", 1, True), ("b", 2, True)), "several values"),
         ({}, {"Speed_mps": 1.5}, "speed_path"),

@@ -95,7 +95,7 @@ def test_one_register_serves_several_pcs(tmp_path):
         (";005;", ";0/5;", "row 6, column name: '0/5' would break an MQTT topic"),
         (";005;", ";;", "row 6, column name: is empty"),
         (";1-2;", ";006;", "row 6, column renamed_from: idler 005 is renamed_from '006'"),
-        ("CV01", "CV1", "row 4, column conveyor: 'CV1' is no [[conveyor]] of the site file"),
+        ("CV01", "CV1", "row 4, column conveyor: 'CV1' is not a [[conveyor]] of the site file"),
         ("UMC1820", "", "row 6: give exactly one of device, url and file"),
         ("rtsp:", "ftp:", "row 4, column url: give an address"),
         (";rtsp://admin:hunter2@camera/1;", "UMC1820;;2", "row 4, column channel: cv01/005 and"),

@@ -7,12 +7,14 @@ import threading
 import time
 from contextlib import closing, contextmanager
 
+import av
 import numpy as np
 import pytest
 
 from idlerwatch import RATE_HZ
 from idlerwatch.audio import stream
-from idlerwatch.audio.sources import BLOCKS_PER_WINDOW, LoopedFile
+from idlerwatch.audio.decode import cut_windows
+from idlerwatch.audio.sources import BLOCK_SAMPLES, BLOCKS_PER_WINDOW, LoopedFile, cut_blocks
 from idlerwatch.audio.stream import Stream, require_stream
 from idlerwatch.core.errors import UserError
 from idlerwatch.service.streaming import SoundServer
@@ -110,6 +112,32 @@ def test_a_password_that_cuts_the_address_short_is_refused_unquoted(password):
         require_stream(f"rtsp://admin:{password}@camera/sound")
     assert password not in str(error.value)
     assert require_stream("rtsp://admin:a@b%2Fc@camera:554/sound?user=a%40b")
+
+
+def frames_of(sound, length, rate_hz=RATE_HZ):
+    """`sound` is int16, of shape (samples, channels)."""
+    for start in range(0, len(sound), length):
+        piece = sound[start : start + length].reshape(1, -1)
+        frame = av.AudioFrame.from_ndarray(piece, "s16", f"{sound.shape[1]} channels")
+        frame.sample_rate = rate_hz
+        yield frame
+
+
+@pytest.mark.parametrize(("channels", "length"), [(1, 441), (2, 2048), (16, 7001)])
+def test_sound_that_needs_no_resampling_is_cut_as_the_resampler_would(channels, length):
+    sound = np.random.default_rng(0).integers(-(2**15), 2**15, (20_000, channels), np.int16)
+    blocks = np.array(list(cut_blocks(frames_of(sound, length))))
+    resampled = np.array(list(cut_windows(frames_of(sound, length), BLOCK_SAMPLES)))
+    np.testing.assert_array_equal(blocks, resampled, strict=True)
+
+
+def test_no_block_spans_a_gap_or_a_change_of_format():
+    def run(level, rate_hz=RATE_HZ):
+        return frames_of(np.full((3000, 1), level * 2**13, np.int16), 1000, rate_hz)
+
+    blocks = cut_blocks([*run(1), None, *run(2), *run(3, 48_000)])
+    levels = [None if block is None else round(4 * block.mean(), 2) for block in blocks]
+    assert levels == [1, None, 2, None, 3]
 
 
 def test_a_file_loops_with_only_the_channels_it_has(tmp_path):

@@ -1,7 +1,7 @@
 """The daemon's decisions, without processes or clocks: reports, events, turns and placement."""
 
 from collections import Counter
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from itertools import groupby
 
 import numpy as np
@@ -113,7 +113,7 @@ def verdict(condition, held=None, sensor="ok"):
 
 def events(announcer, *verdicts, now_s=0):
     for each in verdicts:
-        announcer.add(each)
+        announcer.add(each, NOW)
     return [event for _, event in announcer.release(now_s) if event]
 
 
@@ -145,11 +145,20 @@ def test_a_replacement_is_an_event_even_if_nothing_else_changes():
     assert (first.previous, replaced.replaced, replaced.note) == (None, True, "seized")
 
 
+def test_dates_go_back_only_with_the_clock():
+    announcer = Announcer(RESTORED, None, 0)
+    for dated_s, clock_s in [(5, 5), (3, 5.1), (4, 5.2), (6, 6.1), (-60, -59.9), (-59, -58.9)]:
+        dated, clock = (NOW + timedelta(seconds=each) for each in (dated_s, clock_s))
+        announcer.add(ALARM.model_copy(update={"time": dated}), clock)
+    dates_s = [(each.time - NOW).total_seconds() for each, _ in announcer.release(0)]
+    assert dates_s == [5, 5.001, 5.002, 6, -60, -59]
+
+
 def test_a_stalled_disk_is_waited_for_only_so_long():
     announcer = Announcer(RESTORED, None, 0)
     for now_s in (0, DISK_S / 2):
         announcer.wait_for_disk(now_s)
-        announcer.add(ALARM)
+        announcer.add(ALARM, NOW)
     assert announcer.wants_disk(DISK_S / 2)
     assert not announcer.wants_disk(DISK_S)
 

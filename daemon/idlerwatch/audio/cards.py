@@ -21,7 +21,7 @@ def require_stable(name: str) -> str:
     """Refuse a name that may mean another microphone tomorrow."""
     if _UNSTABLE.fullmatch(name):
         raise ValueError(
-            f"{name!r} can come to mean another microphone after a reboot or an unplugging; "
+            f"{name!r} may refer to another microphone after a reboot or an unplugging; "
             "use a name from `idlerwatch devices`"
         )
     return name

@@ -1,5 +1,6 @@
 """What every live source delivers, and the simplest one: a file played in a loop."""
 
+import itertools
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,11 +20,12 @@ OPEN_S = 8.0
 STALL_S = 3.0
 """So is one that has been silent this long."""
 INT16_SCALE = 32768
+INT16_STEP = np.float32(1 / INT16_SCALE)
 BLOCKS_PER_WINDOW = 20
 """Sound arrives in blocks this much shorter than a window, so that windows can end at any tick."""
-BLOCK_S = 1 / BLOCKS_PER_WINDOW
+BLOCK_S, BLOCK_SAMPLES = 1 / BLOCKS_PER_WINDOW, RATE_HZ // BLOCKS_PER_WINDOW
 PACKET_BYTES = 4096
-"""Of WAV sound, for each microphone. FFmpeg holds buffers of some fifty times this size."""
+"""Of WAV sound, for each microphone. FFmpeg holds buffers of some ten times this size."""
 
 Channels = dict[int, Array]
 """Sound by channel, counted from 1. A channel that the source lacks is left out."""
@@ -56,23 +58,36 @@ def to_int16(sound: Array) -> Array:
 
 
 def cut_blocks(frames: Iterable[av.AudioFrame | None]) -> Iterator[Array | None]:
-    """Resample frames into (channels, samples) blocks. A gap, marked by None, is passed on."""
-    remaining = iter(frames)
-    gap = True
+    """Frames as float32 blocks of (channels, BLOCK_SAMPLES) at RATE_HZ.
 
-    def unbroken() -> Iterator[av.AudioFrame]:
-        nonlocal gap
-        for frame in remaining:
-            if frame is None:
-                gap = True
-                return
-            yield frame
-
-    while gap:
-        gap = False
-        yield from cut_windows(unbroken(), RATE_HZ // BLOCKS_PER_WINDOW)
-        if gap:
+    None marks a gap, in and out. A change of format is a gap too.
+    """
+    last_format = None
+    for form, run in itertools.groupby(frames, _format_of):
+        if not form or last_format:
             yield None
+        if last_format := form:
+            unbroken = filter(None, run)
+            if form[:2] == ("s16", RATE_HZ):
+                yield from _cut_int16(unbroken, channels=form[2])
+            else:
+                yield from cut_windows(unbroken, BLOCK_SAMPLES)
+
+
+def _format_of(frame: av.AudioFrame | None) -> tuple[str, int, int] | None:
+    return (frame.format.name, frame.sample_rate, frame.layout.nb_channels) if frame else None
+
+
+def _cut_int16(frames: Iterable[av.AudioFrame], channels: int) -> Iterator[Array]:
+    """What `cut_windows` gives, for sound that needs no resampling, at half a source's cost."""
+    sample_bytes = 2 * channels
+    block_bytes, pending = BLOCK_SAMPLES * sample_bytes, bytearray()
+    for frame in frames:
+        pending += memoryview(frame.planes[0])[: frame.samples * sample_bytes]
+        while len(pending) >= block_bytes:
+            block = np.frombuffer(pending[:block_bytes], np.int16).reshape(-1, channels)
+            del pending[:block_bytes]
+            yield block.T * INT16_STEP
 
 
 @dataclass(frozen=True)

@@ -104,8 +104,6 @@ class Stream:
             raise UserError("no answer in time") from None
         except av.FFmpegError as error:
             raise UserError(error.strerror or "not a sound stream") from None
-        except ValueError:
-            raise UserError("the format of the sound changed") from None
         if not stop.is_set():
             raise UserError("the stream ended")
 
@@ -118,7 +116,7 @@ def _frames(container: av.container.InputContainer, stop: Event) -> Iterator[av.
             return
         if packet.stream is not sound:
             if time.monotonic() - heard_s > STALL_S:
-                raise UserError("the stream goes on without its sound")
+                raise UserError("the stream is still open but sends no sound")
             continue
         for frame in sound.decode(packet):
             if frame.time is not None:

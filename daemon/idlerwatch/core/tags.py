@@ -115,10 +115,11 @@ FACTS = (
 
 def _figure(name: str, kind: type, path: str, metric: str | None = None) -> Tag:
     """A field of the verdict, or of a part of it that may be None."""
+    fields = path.split(".")
 
     def read(verdict: Verdict) -> Any:
         value: Any = verdict
-        for field in path.split("."):
+        for field in fields:
             value = getattr(value, field, None)
         return value
 

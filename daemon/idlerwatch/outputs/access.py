@@ -16,7 +16,7 @@ RETRY_REFUSED_S = 30.0
 """One refused topic is tried again in this time. If it is now accepted, so are all the others."""
 TRIALS_S = 0.5
 """Trials block the link's thread, so each step spends about this long on them at most."""
-HANGS_UP = "it hangs up; a limit on size can also cause that"
+HANGS_UP = "it closes the connection; a message size limit can also cause that"
 
 
 def try_packet(connection: Connection, packet: Packet) -> str | None:

@@ -15,7 +15,7 @@ RESCAN_S = 5.0
 """How often events that the broker refused are looked at again."""
 
 
-def record(outbox: Outbox, topic: str, event: Event) -> None:
+def queue_event(outbox: Outbox, topic: str, event: Event) -> None:
     """Queue an event. The start and end of an alarm are the last things an outbox gives up."""
     urgent = event.alarm or event.previous == "alarm"
     outbox.put(topic, event.model_dump_json().encode(), urgent)

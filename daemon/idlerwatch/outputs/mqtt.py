@@ -5,24 +5,24 @@ import threading
 import time
 from collections import deque
 from collections.abc import Collection
-from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from idlerwatch.core.events import REMOVED, never_heard
+from idlerwatch.core.keys import IdlerKey
 from idlerwatch.core.messages import Event, Verdict
 from idlerwatch.core.tags import facts
 from idlerwatch.outputs.access import Access
 from idlerwatch.outputs.broker import MqttSettings
 from idlerwatch.outputs.connection import Connection
-from idlerwatch.outputs.events import EventSender, brief, record
+from idlerwatch.outputs.events import EventSender, brief, queue_event
 from idlerwatch.outputs.link import Link, Session
 from idlerwatch.outputs.packets import Limits, Packet
 from idlerwatch.outputs.retained import Retained
 from idlerwatch.outputs.topics import (
     OFFLINE,
     ONLINE,
-    IdlerKey,
     NodeInfo,
     State,
     idler_topic,
@@ -33,9 +33,9 @@ from idlerwatch.storage.outbox import Outbox
 log = logging.getLogger(__name__)
 
 HEARTBEATS_TO_STALE = 3
+"""So that two heartbeats in a row may be lost to a reconnection."""
 MAX_WAITING_WINDOWS = 2048
 """A few seconds of a large site. On a slower link the oldest windows are shed."""
-REMOVED = "This idler has been removed from the configuration."
 
 
 class _Latest(NamedTuple):
@@ -98,7 +98,9 @@ class MqttOutput(Session):
         self._link.wake()
 
     def record(self, event: Event) -> None:
-        record(self._outbox, idler_topic(self._site, event.conveyor, event.idler, "event"), event)
+        queue_event(
+            self._outbox, idler_topic(self._site, event.conveyor, event.idler, "event"), event
+        )
         self._link.wake()
 
     def publish(self, verdict: Verdict, event: Event | None) -> None:
@@ -245,13 +247,5 @@ class MqttOutput(Session):
             if topic.endswith("/state"):
                 self._access.forget(topic.removesuffix("state") + "window")
                 conveyor, idler = topic.split("/")[-3:-1]
-                packet = self._state_packet(topic, unheard(conveyor, idler, REMOVED))
+                packet = self._state_packet(topic, never_heard(conveyor, idler, REMOVED))
             self._access.send(connection, packet, partial(answered, topic), optional=True)
-
-
-def unheard(conveyor: str, idler: str, reason: str) -> Verdict:
-    """The verdict on an idler of which nothing is known."""
-    now = datetime.now(UTC)
-    return Verdict(conveyor=conveyor, idler=idler, time=now, condition="unknown").unheard(
-        now, reason
-    )

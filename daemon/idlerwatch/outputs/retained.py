@@ -16,7 +16,7 @@ from idlerwatch.outputs.topics import idler_topic
 FORMAT = 1
 
 
-class _Stored(BaseModel):
+class _SavedTopics(BaseModel):
     format: int
     current: set[str] = set()
     leftovers: dict[str, set[str]] = {}
@@ -36,9 +36,12 @@ class Retained:
         self._lock = Lock()
         self._surveyed: set[str] = set()
         self._unsaved = self._remembered = False
-        self._stored = _Stored(format=FORMAT)
+        self._stored = _SavedTopics(format=FORMAT)
         with contextlib.suppress(OSError, ValidationError):
-            self._stored, self._remembered = _Stored.model_validate_json(path.read_bytes()), True
+            self._stored, self._remembered = (
+                _SavedTopics.model_validate_json(path.read_bytes()),
+                True,
+            )
 
     def keep(self, topics: Collection[str]) -> None:
         """These are now the node's topics. Any others that it had become leftovers."""

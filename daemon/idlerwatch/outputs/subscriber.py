@@ -10,7 +10,7 @@ from idlerwatch.outputs.connection import Connection, LinkError
 from idlerwatch.outputs.link import Link, Session
 from idlerwatch.outputs.packets import Received
 
-Handler = Callable[[Sequence[Received]], None]
+BatchHandler = Callable[[Sequence[Received]], None]
 
 
 class Subscriber:
@@ -27,7 +27,7 @@ class Subscriber:
         settings: MqttSettings,
         client_id: str,
         topics: Mapping[str, int],
-        handle: Handler,
+        handle: BatchHandler,
         persistent: bool = False,
     ) -> None:
         session = _Listening(topics, handle, persistent)
@@ -62,7 +62,7 @@ class Subscriber:
 
 
 class _Listening(Session):
-    def __init__(self, topics: Mapping[str, int], handle: Handler, persistent: bool) -> None:
+    def __init__(self, topics: Mapping[str, int], handle: BatchHandler, persistent: bool) -> None:
         self.topics, self._handle, self._persistent = topics, handle, persistent
         self._lock = Lock()
 

@@ -4,12 +4,10 @@ from typing import Literal
 
 from pydantic import Field
 
+from idlerwatch.core.keys import IdlerKey
 from idlerwatch.core.messages import Message, Verdict
 
 ONLINE, OFFLINE = b"online", b"offline"
-
-IdlerKey = tuple[str, str]
-"""The names of a conveyor and an idler."""
 
 
 class State(Verdict):

@@ -6,6 +6,7 @@ Only empty messages on topics named `check` are sent, which no subscriber takes 
 import time
 from collections.abc import Collection, Iterable
 
+from idlerwatch.core.keys import IdlerKey
 from idlerwatch.outputs.access import try_packet
 from idlerwatch.outputs.broker import Address, MqttSettings
 from idlerwatch.outputs.connection import Connection, LinkError
@@ -15,7 +16,7 @@ from idlerwatch.outputs.sparkplug.echo import ECHO_S
 from idlerwatch.outputs.sparkplug.payload import encode, topic
 from idlerwatch.outputs.sparkplug.reporter import SEQUENCE_LENGTH, bd_seq_tag
 from idlerwatch.outputs.sparkplug.settings import device_name
-from idlerwatch.outputs.topics import IdlerKey, idler_topic, node_topic
+from idlerwatch.outputs.topics import idler_topic, node_topic
 
 BRIEF_ALARM_BYTES, WHOLE_MESSAGE_BYTES = 1024, 4096
 """What an alarm takes without its evidence, and what any state or Sparkplug device birth takes."""

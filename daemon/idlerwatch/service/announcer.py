@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
+from datetime import datetime, timedelta
 
 from idlerwatch.core.events import event_for, new_event
 from idlerwatch.core.messages import Event, Verdict
@@ -12,6 +13,8 @@ DISK_S = 1.0
 longer than this is not waited for, since a late alarm is worse."""
 WARMING_S = 30
 """After a restart, the diagnosis gets this long to say again what it said before."""
+DATE_STEP = timedelta(milliseconds=1)
+"""The least by which two published dates differ."""
 
 
 class Announcer:
@@ -41,7 +44,13 @@ class Announcer:
         if not self._waiting:
             self._disk_until_s = now_s + DISK_S
 
-    def add(self, verdict: Verdict) -> None:
+    def add(self, verdict: Verdict, now: datetime) -> None:
+        """A verdict on sound is dated by its window, and one on silence by the moment it is made.
+        The first can thus be the older and come later, and is then dated just after the second.
+        Dates go back only when the clock, which reads `now`, has done so."""
+        previous = self._waiting[-1][0] if self._waiting else self.latest
+        if verdict.time < (earliest := previous.time + DATE_STEP) and previous.time <= now:
+            verdict = verdict.model_copy(update={"time": earliest})
         self._waiting.append((verdict, self._replacement))
         self._replacement = None
 

@@ -1,4 +1,4 @@
-"""CheckResult out what is wrong with a site before the daemon depends on it."""
+"""Find out what is wrong with a site before the daemon depends on it."""
 
 import math
 import os
@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from idlerwatch.audio.decode import read_windows
 from idlerwatch.core.errors import UserError
+from idlerwatch.core.keys import IdlerKey
 from idlerwatch.diagnosis.classifier import STARTER, Classifier
 from idlerwatch.diagnosis.reasons import SENSOR_REASONS
 from idlerwatch.diagnosis.sensor import examine
 from idlerwatch.dsp.types import Array
-from idlerwatch.service.config import Config, Key, load_config
+from idlerwatch.service.config import Config, load_config
 from idlerwatch.service.microphones import listen
 from idlerwatch.service.orders import Plan
 from idlerwatch.service.status import ask
@@ -76,14 +77,14 @@ def try_microphones(config: Config) -> list[CheckResult]:
     return [found[key] for key in idlers]
 
 
-def _judge(key: Key, where: str, sound: Array) -> CheckResult:
+def _judge(key: IdlerKey, where: str, sound: Array) -> CheckResult:
     if (sensor := examine(sound)) != "ok":
         return CheckResult("/".join(key), False, f"{where}: {SENSOR_REASONS[sensor]}")
     level_db = 20 * math.log10(sound.std())
     return CheckResult("/".join(key), True, f"{where}: {level_db:.0f} dBFS")
 
 
-def _held_by_daemon(config: Config) -> dict[Key, CheckResult]:
+def _held_by_daemon(config: Config) -> dict[IdlerKey, CheckResult]:
     """A card can be opened only once, so a running daemon answers for those that it holds."""
     idlers, found = config.idlers(), {}
     with suppress(UserError):

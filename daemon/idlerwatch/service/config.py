@@ -10,6 +10,7 @@ from pydantic import Field, ValidationError, model_validator
 
 from idlerwatch.audio.sources import Source
 from idlerwatch.core.errors import UserError
+from idlerwatch.core.keys import IdlerKey
 from idlerwatch.core.settings import Name, Strict
 from idlerwatch.outputs.broker import MqttSettings
 from idlerwatch.outputs.sparkplug import SparkplugSettings
@@ -23,7 +24,6 @@ from idlerwatch.service.config_file import (
     read_toml,
 )
 from idlerwatch.service.config_paths import anchored
-from idlerwatch.service.microphones import Key as Key
 from idlerwatch.service.register import Register
 from idlerwatch.storage.history import HistorySettings
 from idlerwatch.web.server import WebSettings
@@ -75,7 +75,7 @@ class Config(CommonSettings):
         return self
 
     def _check_channels(self) -> None:
-        listeners: dict[tuple[Source, int], Key] = {}
+        listeners: dict[tuple[Source, int], IdlerKey] = {}
         for key, idler in self.idlers().items():
             first = listeners.setdefault((idler.source, idler.channel), key)
             if first != key and not idler.file:
@@ -86,12 +86,12 @@ class Config(CommonSettings):
                     f"{idler.source}; give each its own microphone",
                 )
 
-    def idlers(self) -> dict[Key, IdlerSettings]:
+    def idlers(self) -> dict[IdlerKey, IdlerSettings]:
         return {(each.name, idler.name): idler for each in self.conveyor for idler in each.idler}
 
-    def sources(self, only: Collection[Key] = ()) -> dict[Source, dict[Key, int]]:
+    def sources(self, only: Collection[IdlerKey] = ()) -> dict[Source, dict[IdlerKey, int]]:
         """For each source, the idlers that it hears and their channels."""
-        sources: dict[Source, dict[Key, int]] = {}
+        sources: dict[Source, dict[IdlerKey, int]] = {}
         for key, idler in self.idlers().items():
             if key in only or not only:
                 sources.setdefault(idler.source, {})[key] = idler.channel

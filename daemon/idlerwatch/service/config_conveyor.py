@@ -16,7 +16,7 @@ from idlerwatch.audio.stream import Stream, require_stream
 from idlerwatch.core.settings import Name, first_problem
 from idlerwatch.diagnosis.geometry import Geometry
 from idlerwatch.diagnosis.layout import Layout, Microphone
-from idlerwatch.service.plc import PlcSettings
+from idlerwatch.service.plc_settings import PlcSettings
 
 MAX_CHANNEL = 128
 MAX_POSITION_M = 1e6

@@ -9,10 +9,10 @@ from pydantic import BaseModel
 from idlerwatch.service.config_conveyor import IdlerSettings
 from idlerwatch.service.config_file import anchor
 
-Model = TypeVar("Model", bound=BaseModel)
+AnySettings = TypeVar("AnySettings", bound=BaseModel)
 
 
-def anchored(settings: Model, folder: Path) -> Model:
+def anchored(settings: AnySettings, folder: Path) -> AnySettings:
     """The same settings, with every relative path taken from `folder`."""
     changes: dict[str, Any] = {}
     for key in settings.model_fields_set:

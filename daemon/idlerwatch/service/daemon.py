@@ -8,17 +8,22 @@ from pathlib import Path
 from typing import Any
 
 from idlerwatch.core.errors import UserError
+from idlerwatch.core.keys import IdlerKey
 from idlerwatch.core.messages import Event, Verdict
 from idlerwatch.service import heap
 from idlerwatch.service.check import load_site
-from idlerwatch.service.microphones import Key
 from idlerwatch.service.orders import Report
 from idlerwatch.service.outputs import Outputs
 from idlerwatch.service.plc import Plc
 from idlerwatch.service.signals import obey_signals
 from idlerwatch.service.site import RunningSite
 from idlerwatch.service.status import claim
-from idlerwatch.service.systemd import notify, start_logging
+from idlerwatch.service.systemd import (
+    notify,
+    notify_reload_refused,
+    notify_reloading,
+    start_logging,
+)
 from idlerwatch.storage.snapshots import Snapshots
 
 log = logging.getLogger(__name__)
@@ -37,6 +42,7 @@ class Daemon:
         self._snapshots, self._plc = Snapshots(self._config.data_dir / "state"), Plc()
         self._site = RunningSite(self._snapshots, self._publish, self._count, self._problems)
         self._outputs = Outputs(self._site, self._plc)
+        self._outputs.metrics.worker_pids = self._site.workers.pids
         self._started_s = time.monotonic()
         self._reload_error: str | None = None
         self.stop_asked = self.reload_asked = False
@@ -72,12 +78,12 @@ class Daemon:
                 notify("WATCHDOG=1")
             self._site.step(next_round_s - now_s)
 
-    def _configure_site(self) -> tuple[dict[Key, str], list[tuple[Verdict, Event]]]:
+    def _configure_site(self) -> tuple[dict[IdlerKey, str], list[tuple[Verdict, Event]]]:
         idlers = self._config.idlers()
         former = {key: idler.renamed_from for key, idler in idlers.items() if idler.renamed_from}
         return self._site.configure(self._config.site, self._plans, former)
 
-    def _follow(self, renamed: dict[Key, str], removed: list[tuple[Verdict, Event]]) -> None:
+    def _follow(self, renamed: dict[IdlerKey, str], removed: list[tuple[Verdict, Event]]) -> None:
         """Tell the outputs what has become of idlers, and systemd that all is ready."""
         for (conveyor, new), old in renamed.items():
             self._outputs.rename(conveyor, old, new)
@@ -90,7 +96,7 @@ class Daemon:
         notify("READY=1", f"STATUS={summary}")
 
     def _reload(self) -> None:
-        notify("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
+        notify_reloading()
         try:
             config, plans = load_site(self._path)
             if config.data_dir != self._config.data_dir:
@@ -98,8 +104,7 @@ class Daemon:
             self._outputs.configure(config)
         except Exception as error:  # whatever is wrong with the new files, the old ones work
             self._reload_error = str(error)
-            log.error("reload refused, carrying on as before: %s", error)
-            notify("READY=1", f"STATUS=reload refused: {error}")
+            notify_reload_refused(error)
             return
         self._config, self._plans, self._reload_error = config, plans, None
         self._follow(*self._configure_site())

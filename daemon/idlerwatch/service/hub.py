@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from idlerwatch.core.errors import UserError
+from idlerwatch.core.keys import IdlerKey
 from idlerwatch.core.messages import Verdict
 from idlerwatch.outputs.metrics import Metrics
-from idlerwatch.outputs.topics import IdlerKey
 from idlerwatch.service.config import HubConfig, load_hub_config
 from idlerwatch.service.hub_feed import HubFeed
 from idlerwatch.service.hub_log import HubLog
@@ -18,7 +18,12 @@ from idlerwatch.service.hub_memory import HubMemory
 from idlerwatch.service.hub_site import HubSite
 from idlerwatch.service.signals import obey_signals
 from idlerwatch.service.status import claim
-from idlerwatch.service.systemd import notify, start_logging
+from idlerwatch.service.systemd import (
+    notify,
+    notify_reload_refused,
+    notify_reloading,
+    start_logging,
+)
 from idlerwatch.storage.history import History
 from idlerwatch.web.server import WebServer
 
@@ -122,7 +127,7 @@ class Hub:
         self._measured = shown
 
     def _reload(self) -> None:
-        notify("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
+        notify_reloading()
         try:
             config = load_hub(self._path)
             if (config.site, config.data_dir) != (self._config.site, self._config.data_dir):
@@ -134,8 +139,7 @@ class Hub:
                 raise
         except UserError as error:
             self._reload_error = str(error)
-            log.error("reload refused, carrying on as before: %s", error)
-            notify("READY=1", f"STATUS=reload refused: {error}")
+            notify_reload_refused(error)
         else:
             self._config, self._reload_error = config, None
             log.info("reloaded %s", self._path)

@@ -4,14 +4,14 @@ import logging
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
-from idlerwatch.core.messages import Event, Verdict
+from idlerwatch.core.events import REMOVED
+from idlerwatch.core.messages import Event
 from idlerwatch.outputs.broker import MqttSettings
-from idlerwatch.outputs.mqtt import REMOVED
 from idlerwatch.outputs.packets import Received
 from idlerwatch.outputs.subscriber import Subscriber
 from idlerwatch.outputs.topics import ONLINE, NodeInfo, State, idler_topic, node_topic
+from idlerwatch.service.hub_boundary import AnyVerdict
 from idlerwatch.service.hub_log import HubLog
 from idlerwatch.service.hub_site import HubSite
 
@@ -19,8 +19,6 @@ log = logging.getLogger(__name__)
 
 UNREADABLE_SHOWN_S = 600
 """How long the pages mention a message that could not be read."""
-
-AnyVerdict = TypeVar("AnyVerdict", bound=Verdict)
 
 
 class HubFeed:

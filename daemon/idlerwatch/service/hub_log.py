@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from idlerwatch.core.errors import UserError
-from idlerwatch.core.events import new_event
+from idlerwatch.core.events import never_heard, new_event
+from idlerwatch.core.keys import IdlerKey
 from idlerwatch.core.messages import Event, Verdict
-from idlerwatch.outputs.topics import IdlerKey, NodeInfo
+from idlerwatch.outputs.topics import NodeInfo
 from idlerwatch.service.hub_boundary import with_sources
 from idlerwatch.service.hub_site import HubSite
 from idlerwatch.storage.history import History
@@ -19,9 +20,13 @@ AGREE_S = 3
 """A state and its event travel apart. After this long, an event that has not come is missing."""
 GONE_S = 30
 """An idler that leaves the pages may be moving to another PC or name, so its faults stay open."""
+SILENT_S = 30
+"""A PC that is back within this was only restarted, which is not worth an event for each idler."""
 BACKLOG_S = 10
 """An event this much older than its idler's state has waited in a queue, and more may follow."""
 END_OF_TIME_S = 1e11
+"""A period that starts here holds only the faults that still stand."""
+UNWATCHED = "No PC watches this idler any longer."
 
 Faults = frozenset[tuple[str, str]]
 """The name and condition of each fault that a microphone reports as its own."""
@@ -30,7 +35,8 @@ Faults = frozenset[tuple[str, str]]
 class HubLog:
     """The planner's list is made from events. So that it agrees with the overview, the hub adds
     one where they differ: for a fault that is older than the hub, one whose event a broker
-    dropped, and one that is louder across a boundary between PCs."""
+    dropped, and one that is louder across a boundary between PCs. It also logs when an idler's
+    PC falls silent, and when it is back."""
 
     def __init__(self, site: HubSite, history: History) -> None:
         self._site, self._history = site, history
@@ -38,6 +44,8 @@ class HubLog:
         self._logged: dict[IdlerKey, Faults] = {}
         self._knows_the_log = False
         self._differing_since_s: dict[IdlerKey, float] = {}
+        self._last_heard: dict[IdlerKey, tuple[float, Verdict]] = {}
+        self._logged_as_silent: set[IdlerKey] = set()
         self._backlog_s = -float("inf")
         self._new_names: dict[IdlerKey, str] = {}
         self._seconds = 0
@@ -77,6 +85,7 @@ class HubLog:
                 self._history.add_verdict(verdict.model_copy(update={"time": now}), SAMPLE_EVERY)
             if connected and self._read_the_log() and now_s - self._backlog_s >= AGREE_S:
                 self._make_the_log_agree(now_s, now)
+                self._log_silences(now_s, now)
             else:
                 self._differing_since_s.clear()
 
@@ -84,6 +93,7 @@ class HubLog:
         key = event.conveyor, event.idler
         self._history.add_event(event)
         self._differing_since_s.pop(key, None)
+        self._logged_as_silent.discard(key)
         self._logged[key] = _own_faults(event)
         if not self._logged[key]:
             del self._logged[key]
@@ -121,10 +131,30 @@ class HubLog:
         for key, since_s in list(self._differing_since_s.items()):
             shown = self._shown.get(key)
             if not shown and now_s - since_s >= GONE_S:
-                self._add(new_event(_gone(key, now), None))
+                self._add(new_event(never_heard(*key, UNWATCHED), None))
             elif shown and now_s - since_s >= AGREE_S and _is_known(shown):
-                fields = {name: getattr(shown, name) for name in Verdict.model_fields}
-                self._add(new_event(Verdict.model_validate(fields | {"time": now}), shown))
+                self._add(_event_now(shown, shown, now))
+
+    def _log_silences(self, now_s: float, now: datetime) -> None:
+        """Only for idlers that the hub has heard since it started, so that it logs each once."""
+        silent = self._site.silent
+        for key in self._last_heard.keys() - self._shown.keys():
+            del self._last_heard[key]
+        for key in (silent & self._last_heard.keys()) - self._differing_since_s.keys():
+            heard_s, heard = self._last_heard[key]
+            if now_s - heard_s >= SILENT_S:
+                self._add(_event_now(self._shown[key], heard, now))
+                self._logged_as_silent.add(key)
+                del self._last_heard[key]
+        for key in self._logged_as_silent - silent - self._differing_since_s.keys():
+            if shown := self._shown.get(key):
+                self._add(_event_now(shown, shown.unheard(now, ""), now))
+        self._last_heard |= {k: (now_s, each) for k, each in self._shown.items() if k not in silent}
+
+
+def _event_now(shown: Verdict, last: Verdict, now: datetime) -> Event:
+    fields = {name: getattr(shown, name) for name in Verdict.model_fields}
+    return new_event(Verdict.model_validate(fields | {"time": now}), last)
 
 
 def _own_faults(verdict: Verdict) -> Faults:
@@ -134,8 +164,3 @@ def _own_faults(verdict: Verdict) -> Faults:
 def _is_known(shown: Verdict) -> bool:
     """An idler that cannot be heard may know less than the log does, and must clear nothing."""
     return shown.condition != "unknown" or shown.standing is not None
-
-
-def _gone(key: IdlerKey, now: datetime) -> Verdict:
-    reason = "No PC watches this idler any longer."
-    return Verdict(conveyor=key[0], idler=key[1], time=now, condition="unknown", reason=reason)

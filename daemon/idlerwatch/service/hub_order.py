@@ -3,7 +3,8 @@
 import re
 from collections import defaultdict
 
-from idlerwatch.outputs.topics import IdlerKey, NodeInfo, State
+from idlerwatch.core.keys import IdlerKey
+from idlerwatch.outputs.topics import NodeInfo, State
 
 
 def naturally(name: str) -> list[str | int]:

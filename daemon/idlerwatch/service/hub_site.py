@@ -10,11 +10,12 @@ from urllib.parse import urlsplit
 
 import numpy as np
 
+from idlerwatch.core.events import REMOVED
+from idlerwatch.core.keys import IdlerKey
 from idlerwatch.core.messages import Verdict
 from idlerwatch.diagnosis.evidence import Evidence
 from idlerwatch.dsp.types import Array
-from idlerwatch.outputs.mqtt import REMOVED
-from idlerwatch.outputs.topics import IdlerKey, NodeInfo, State
+from idlerwatch.outputs.topics import NodeInfo, State
 from idlerwatch.service.hub_boundary import Boundaries
 from idlerwatch.service.hub_order import along_the_belts, naturally
 
@@ -25,7 +26,7 @@ STALLED_S = 10
 
 
 @dataclass
-class _Idler:
+class _KnownIdler:
     state: State
     heard_s: float | None = None
     """When the state arrived, on the monotonic clock. None if it may be of any age."""
@@ -49,7 +50,9 @@ class HubSite:
         """Whether the pages are seen only from this machine, so that a link to loopback works."""
         self.changes = 0
         """Counts the changes that are worth saving."""
-        self._idlers: dict[IdlerKey, _Idler] = {}
+        self.silent: frozenset[IdlerKey] = frozenset()
+        """The idlers whose state no longer held at the last refresh."""
+        self._idlers: dict[IdlerKey, _KnownIdler] = {}
         self._infos: dict[str, NodeInfo] = {}
         self._online: set[str] = set()
         self._forgotten: set[str] = set()
@@ -77,7 +80,7 @@ class HubSite:
                 self._clashes[key] = now_s + state.stale_after_s, nodes
                 if known.state.severity > state.severity:
                     return  # the other PC's `ok` is about another roller
-            self._put(_Idler(state, now_s))
+            self._put(_KnownIdler(state, now_s))
 
     def hear_status(self, node: str, online: bool) -> None:
         with self._lock:
@@ -96,7 +99,7 @@ class HubSite:
             self._infos[info.node] = info
             self._drop(list(self._idlers.keys() - set(info.idlers)), info.node)
             for key in set(info.idlers) - self._idlers.keys():
-                self._put(_Idler(_never_heard(key, info.node)))
+                self._put(_KnownIdler(_never_heard(key, info.node)))
             self._changed()
 
     def forget_node(self, node: str) -> None:
@@ -124,7 +127,7 @@ class HubSite:
         with self._lock:
             self._infos, self._forgotten = {info.node: info for info in infos}, set(forgotten)
             for state in states:
-                self._put(_Idler(state))
+                self._put(_KnownIdler(state))
 
     def refresh(self, now_s: float, connected: bool) -> None:
         """Work out what the pages show. `connected` says whether the hub has its broker."""
@@ -134,6 +137,8 @@ class HubSite:
                 self._order = along_the_belts(states, self._infos)
                 self._boundaries = Boundaries([states[key] for key in self._order])
             shown = [self._shown(self._idlers[key], now_s, connected) for key in self._order]
+            as_shown = zip(self._order, shown, strict=True)
+            self.silent = frozenset(k for k, each in as_shown if each is not self._idlers[k].state)
             self._verdicts = self._boundaries.join(shown)
             self._clashes = {key: each for key, each in self._clashes.items() if each[0] > now_s}
             self._problems = self._site_problems() if connected else []
@@ -183,7 +188,7 @@ class HubSite:
             return True  # the node's next list would have dropped it
         return node not in self._infos or key in self._infos[node].idlers
 
-    def _put(self, idler: _Idler) -> None:
+    def _put(self, idler: _KnownIdler) -> None:
         new = idler.state
         known = self._idlers.get((new.conveyor, new.idler))
         if not known and len(self._idlers) >= MAX_IDLERS:
@@ -208,7 +213,7 @@ class HubSite:
         self._order = None
         self.changes += 1
 
-    def _shown(self, idler: _Idler, now_s: float, connected: bool) -> Verdict:
+    def _shown(self, idler: _KnownIdler, now_s: float, connected: bool) -> Verdict:
         node = idler.state.node
         if not connected:
             reason = "The hub is not connected to the broker."
@@ -251,7 +256,7 @@ def _never_heard(key: IdlerKey, node: str) -> State:
     )
 
 
-def _is_old_news(retained: State, known: _Idler | None) -> bool:
+def _is_old_news(retained: State, known: _KnownIdler | None) -> bool:
     """Each connection, to each broker, brings its retained states again."""
     if not known or not known.state.stale_after_s:
         return False

@@ -10,6 +10,7 @@ from idlerwatch.outputs.broker import Address, MqttSettings
 from idlerwatch.outputs.connection import LinkError
 from idlerwatch.outputs.sparkplug.settings import devices
 from idlerwatch.outputs.trial import try_broker, try_sparkplug
+from idlerwatch.service.check import CheckResult
 from idlerwatch.service.config import Config
 from idlerwatch.service.plc import RETAINED, Plc, speed_ratio
 from idlerwatch.service.plc_link import PlcLink
@@ -21,34 +22,31 @@ PLC_WAIT_S = 10.0
 RETAINED_WAIT_S = 2.0
 """With a retained value to show, a live one is not worth a long wait."""
 
-Outcome = tuple[str, bool, str]
-"""The subject, whether it is good, and the detail."""
 
-
-def check_links(config: Config) -> list[Outcome]:
+def check_links(config: Config) -> list[CheckResult]:
     if not config.mqtt:
-        return [("broker", True, "none is configured, so no verdict will reach SCADA")]
-    outcomes: list[Outcome] = []
+        return [CheckResult("broker", True, "none is configured, so no verdict will reach SCADA")]
+    results: list[CheckResult] = []
     for address in config.mqtt.addresses:
-        outcomes += _check_broker(config, config.mqtt, address)
-    return outcomes + _check_plcs(config, config.mqtt)
+        results += _check_broker(config, config.mqtt, address)
+    return results + _check_plcs(config, config.mqtt)
 
 
-def _check_broker(config: Config, mqtt: MqttSettings, address: Address) -> Iterator[Outcome]:
+def _check_broker(config: Config, mqtt: MqttSettings, address: Address) -> Iterator[CheckResult]:
     subject, idlers = "broker", list(config.idlers())
     try:
         notes = try_broker(mqtt, address, config.site, config.node, idlers)
-        yield subject, True, "; ".join([str(address), *notes])
+        yield CheckResult(subject, True, "; ".join([str(address), *notes]))
         if config.sparkplug:
             subject, group = "sparkplug", config.sparkplug.group or config.site
             devices(idlers)
             try_sparkplug(mqtt, address, group, config.node, idlers)
-            yield subject, True, f"{address} accepts {group}/{config.node}"
+            yield CheckResult(subject, True, f"{address} accepts {group}/{config.node}")
     except (LinkError, UserError) as error:
-        yield subject, False, f"{address}: {error}"
+        yield CheckResult(subject, False, f"{address}: {error}")
 
 
-def _check_plcs(config: Config, mqtt: MqttSettings) -> list[Outcome]:
+def _check_plcs(config: Config, mqtt: MqttSettings) -> list[CheckResult]:
     conveyors = [(each, each.plc) for each in config.conveyor if each.plc]
     if not conveyors:
         return []
@@ -63,14 +61,14 @@ def _check_plcs(config: Config, mqtt: MqttSettings) -> list[Outcome]:
             if (error := link.status()["error"]) or time.monotonic() - began_s > wait_s:
                 break
     if error:
-        return [("PLC", False, error)]
-    outcomes = []
+        return [CheckResult("PLC", False, error)]
+    results = []
     for conveyor, settings, signal, value in found:
         unit = "m/s" if conveyor.belt_speed_m_s else "rpm"
         detail = _shown(signal, value, settings, conveyor.speed, unit)
         good = value.state == "ok" or value.trouble == RETAINED
-        outcomes.append((f"{conveyor.name} PLC {signal.name}", good, detail))
-    return outcomes
+        results.append(CheckResult(f"{conveyor.name} PLC {signal.name}", good, detail))
+    return results
 
 
 def _worth_waiting_s(value: Value) -> float:

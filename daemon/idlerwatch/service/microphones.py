@@ -8,11 +8,10 @@ from contextlib import closing
 from idlerwatch.audio.buffers import Buffer, JitterBuffer, WindowQueue
 from idlerwatch.audio.reader import Reader
 from idlerwatch.audio.sources import BLOCK_S, OPEN_S, STALL_S, Source
+from idlerwatch.core.keys import IdlerKey
 from idlerwatch.dsp.types import Array
 
-Key = tuple[str, str]
-"""The names of a conveyor and an idler."""
-Wiring = dict[Source, dict[Key, int]]
+Wiring = dict[Source, dict[IdlerKey, int]]
 """For each source, the idlers that it hears and their channels."""
 
 SECOND_TRY_S = 3.0
@@ -31,7 +30,7 @@ class Microphones:
         self._readers: dict[tuple[Source, tuple[int, ...], frozenset[str] | None], Reader] = {}
         self._inputs: dict[str, dict[Reader, dict[str, int]]] = {}
         """By conveyor, then by reader: each idler's channel."""
-        self._by_key: dict[Key, tuple[Reader, int]] = {}
+        self._by_key: dict[IdlerKey, tuple[Reader, int]] = {}
 
     def configure(self, wiring: Wiring) -> None:
         """Listen to these idlers' channels. A source that is unchanged is not interrupted."""
@@ -73,25 +72,25 @@ class Microphones:
         for reader in self._inputs[conveyor]:
             reader.buffers[conveyor].skip()
 
-    def problem(self, key: Key) -> str | None:
+    def problem(self, key: IdlerKey) -> str | None:
         """Why this idler's source gives it no sound, if that is known."""
         reader, channel = self._by_key[key]
         return reader.problem(channel)
 
-    def has_wrong_pace(self, key: Key) -> bool:
+    def has_wrong_pace(self, key: IdlerKey) -> bool:
         return self._by_key[key][0].pace.wrong is not None
 
 
-def _by_reader(wiring: Wiring) -> Iterator[tuple[Source, dict[Key, int]]]:
+def _by_reader(wiring: Wiring) -> Iterator[tuple[Source, dict[IdlerKey, int]]]:
     """A live source can be opened only once. A file is played for each conveyor at its own tick."""
     for source, idlers in wiring.items():
-        parts: dict[str | None, dict[Key, int]] = {}
+        parts: dict[str | None, dict[IdlerKey, int]] = {}
         for key, channel in idlers.items():
             parts.setdefault(None if source.live else key[0], {})[key] = channel
         yield from ((source, part) for part in parts.values())
 
 
-def listen(wiring: Wiring, seconds: int) -> Generator[tuple[Key, Array | str], None, None]:
+def listen(wiring: Wiring, seconds: int) -> Generator[tuple[IdlerKey, Array | str], None, None]:
     """So many windows of each idler as they come, or in the end why no more came."""
     sources = {key: source for source, idlers in wiring.items() for key in idlers}
     left = dict.fromkeys(sources, seconds)

@@ -40,7 +40,7 @@ PLC_QUIET_S = 60.0
 """A PLC gets this long after a start to speak, before the log complains."""
 
 
-class _Plan(NamedTuple):
+class _Recipe(NamedTuple):
     made_from: object
     """The part is replaced when this changes."""
     make: Callable[[], Any]
@@ -51,7 +51,7 @@ class Outputs:
         self.metrics = Metrics()
         self._site, self._plc = site, plc
         self._config: Config | None = None
-        self._plans: dict[str, _Plan] = {}
+        self._recipes: dict[str, _Recipe] = {}
         self._running: dict[str, Any] = {}
         self._receivers: dict[str, Output] = {}
         self._links: dict[str, LinkedOutput] = {}
@@ -67,12 +67,14 @@ class Outputs:
         if config.sparkplug:
             devices(config.idlers())
         if "dashboard" in self._running:
-            getattr(
-                config.web, "check", int
-            )()  # a half-written certificate must not cost the one that works
+            config.web.check()  # a half-written certificate must not cost the one that works
         with self._lock:
-            old, self._plans, self._config = self._plans, self._plan(config), config
-            kept = [n for n in old.keys() & self._plans if old[n][0] == self._plans[n].made_from]
+            old, self._recipes, self._config = self._recipes, self._recipes_for(config), config
+            kept = [
+                n
+                for n in old.keys() & self._recipes
+                if old[n].made_from == self._recipes[n].made_from
+            ]
             self._close(self._running.keys() - kept)
             self._take_up_secrets(config)
             if mqtt := self._running.get("mqtt"):
@@ -129,34 +131,36 @@ class Outputs:
         with self._lock:
             self._close(set(self._running))
 
-    def _plan(self, config: Config) -> dict[str, _Plan]:
+    def _recipes_for(self, config: Config) -> dict[str, _Recipe]:
         """In the order of starting: the links first, since alarms matter most."""
         mqtt, sparkplug, web = config.mqtt, config.sparkplug, config.web
         names, idlers = (config.site, config.node, config.data_dir), list(config.idlers())
-        plans = {}
+        recipes = {}
         if mqtt:
-            plans["mqtt"] = _Plan((mqtt, names), lambda: MqttOutput(mqtt, *names))
+            recipes["mqtt"] = _Recipe((mqtt, names), lambda: MqttOutput(mqtt, *names))
         if mqtt and sparkplug:
-            plans["sparkplug"] = _Plan(
+            recipes["sparkplug"] = _Recipe(
                 (sparkplug, mqtt, names, idlers),
                 lambda: SparkplugOutput(sparkplug, mqtt, *names, idlers),
             )
         if mqtt and (plcs := [each.plc for each in config.conveyor if each.plc]):
             client_id = f"idlerwatch-plc:{config.site}:{config.node}"
-            plans["plc"] = _Plan(
+            recipes["plc"] = _Recipe(
                 (mqtt, names, plcs), lambda: PlcLink(mqtt, client_id, self._plc, plcs)
             )
-        plans["history"] = _Plan(
+        recipes["history"] = _Recipe(
             config.history, lambda: History(config.history, config.data_dir, self._site)
         )
         if web.enabled:
             secrets = fingerprint(web.password_file, web.certificate, web.key)
-            plans["dashboard"] = _Plan((web, secrets, config.history), lambda: self._server(config))
-        return plans
+            recipes["dashboard"] = _Recipe(
+                (web, secrets, config.history), lambda: self._server(config)
+            )
+        return recipes
 
     def _server(self, config: Config) -> WebServer:
         if "history" not in self._running:
-            raise UserError("it needs the history")
+            raise UserError("the history could not be opened")
         return WebServer(config.web, self._site, self._running["history"], self.metrics.render)
 
     def _take_up_secrets(self, config: Config) -> None:
@@ -169,10 +173,10 @@ class Outputs:
 
     def _start_missing(self) -> None:
         not_started = {}
-        for name, plan in self._plans.items():
+        for name, recipe in self._recipes.items():
             if name not in self._running:
                 try:
-                    self._start(name, plan.make())
+                    self._start(name, recipe.make())
                 except Exception as error:
                     cause = str(error) if isinstance(error, UserError) else repr(error)
                     not_started[name] = f"The {name} is not running: {cause}."

@@ -12,8 +12,6 @@ from idlerwatch.service.plc_settings import PlcSettings, Signal, SparkplugSource
 from idlerwatch.service.plc_sparkplug import SparkplugNode
 from idlerwatch.service.plc_values import Value, find, implausible, parse
 
-__all__ = ["Plc", "PlcSettings"]
-
 SLOWEST_START_S = 120.0
 """A long belt may be said to run this long before it is up to a speed that counts."""
 WORST_FIRST: tuple[PlcSignal, ...] = ("implausible", "missing", "stale", "ok")

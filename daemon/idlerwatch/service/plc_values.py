@@ -63,7 +63,9 @@ def find(signal: Signal, message: Any) -> Value | None:
 def checked(signal: Signal, raw: object, quality: object) -> Value:
     """`raw` as a number. A quality of None was not stated, and counts as good."""
     if quality is not None and not _is_good(quality, signal):
-        return implausible("is marked as bad by the PLC; if it is not, set good_quality")
+        return implausible(
+            "has a bad quality flag; if that flag means good, add it to good_quality"
+        )
     text = str(raw).strip().lower() if isinstance(raw, str | int | float) else ""
     try:
         number = WORDS[text] if text in WORDS else float(text)

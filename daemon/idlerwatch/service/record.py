@@ -11,9 +11,10 @@ from typing import NamedTuple
 from idlerwatch import RATE_HZ
 from idlerwatch.audio.sources import to_int16
 from idlerwatch.core.errors import UserError
+from idlerwatch.core.keys import IdlerKey
 from idlerwatch.diagnosis.reasons import SENSOR_REASONS
 from idlerwatch.diagnosis.sensor import examine
-from idlerwatch.service.microphones import Key, Wiring, listen
+from idlerwatch.service.microphones import Wiring, listen
 
 
 class Take(NamedTuple):
@@ -34,7 +35,7 @@ def record(
         key: folder / f"{'_'.join(key)}_{stamp}.wav" for keys in sources.values() for key in keys
     }
     files, problems = {}, {}
-    heard: Counter[Key] = Counter()
+    heard: Counter[IdlerKey] = Counter()
     with ExitStack() as stack, suppress(KeyboardInterrupt):
         for key, sound in stack.enter_context(closing(listen(sources, seconds))):
             if isinstance(sound, str):

@@ -59,7 +59,7 @@ class Register:
             if name.casefold() not in by_name:
                 if conveyors:
                     known = ", ".join(repr(table["name"]) for table in conveyors)
-                    problem = f"{name!r} is no [[conveyor]] of the site file, which has {known}"
+                    problem = f"{name!r} is not a [[conveyor]] of the site file, which has {known}"
                     raise row.error("conveyor", problem)
                 try:
                     tables.append({"name": check_name(name), "idler": []})
@@ -97,7 +97,7 @@ def _check_headings(table: Table) -> None:
         if close and heading not in (*REQUIRED, *OPTIONAL):
             raise UserError(
                 f"{table.path}: the column {heading} looks like {close[0]}; name it {close[0]} "
-                "to use it, or something less alike to have it passed over"
+                "to use it, or give it a clearly different name to have it ignored"
             )
 
 

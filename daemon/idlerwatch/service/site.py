@@ -8,16 +8,15 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from idlerwatch.audio.sources import INT16_SCALE
+from idlerwatch.audio.sources import INT16_STEP
 from idlerwatch.core.errors import UserError
-from idlerwatch.core.events import new_event
+from idlerwatch.core.events import REMOVED, WAITING, never_heard, new_event
+from idlerwatch.core.keys import IdlerKey
 from idlerwatch.core.messages import Event, Verdict
 from idlerwatch.diagnosis.conveyor import Conveyor
 from idlerwatch.diagnosis.evidence import Evidence
 from idlerwatch.dsp.types import Array
-from idlerwatch.outputs.mqtt import REMOVED, unheard
 from idlerwatch.service.announcer import Announcer
-from idlerwatch.service.microphones import Key
 from idlerwatch.service.orders import Plan, Report
 from idlerwatch.service.workers import Workers
 from idlerwatch.storage.snapshots import Published, Snapshots
@@ -35,7 +34,7 @@ CALM_S = 30
 RELEASE_S = 5.0
 """How long a reload waits for a worker's snapshots. It then uses the last ones saved."""
 
-WAITING = "Waiting for the first sound."
+OVERLOADED = "This PC is overloaded, so some sound is not judged; move some idlers to another PC."
 UNWATCHED = "The diagnosis has stopped or fallen behind, so the idler is not being judged."
 
 
@@ -55,42 +54,46 @@ class RunningSite:
         """`publish` is given each verdict when it may go out, and `count` each report."""
         self.name = ""
         self.workers = Workers(self._take, lambda plan: self._restore(plan)[0])
-        self.dropped: Counter[Key] = Counter()
+        self.dropped: Counter[IdlerKey] = Counter()
         """Windows lost to a gap in the sound, or shed."""
         self.overloaded = False
         self._snapshots, self._publish, self._count = snapshots, publish, count
         self._other_problems = other_problems
         self._plans: dict[str, Plan] = {}
-        self._idlers: dict[Key, Announcer] = {}
-        self._waiting: dict[Key, Announcer] = {}
+        self._idlers: dict[IdlerKey, Announcer] = {}
+        self._waiting: dict[IdlerKey, Announcer] = {}
         self._silent_at_s: dict[str, float] = {}
         self._unwatched: frozenset[str] = frozenset()
         self._clashes: list[str] = []
         self._shed_s = self._stepped_s = time.monotonic()
 
     def configure(
-        self, name: str, plans: dict[str, Plan], former_names: dict[Key, str]
-    ) -> tuple[dict[Key, str], list[tuple[Verdict, Event]]]:
+        self, name: str, plans: dict[str, Plan], former_names: dict[IdlerKey, str]
+    ) -> tuple[dict[IdlerKey, str], list[tuple[Verdict, Event]]]:
         """Switch to these conveyors.
 
-        Returns the former names that have been carried over, now or earlier, and a last word on
+        Returns the former names that have been carried over, now or earlier, and the last event of
         each idler that is gone.
         """
-        keys = [(line, each.name) for line in plans for each in plans[line].layout.microphones]
+        keys = [
+            (conveyor, each.name)
+            for conveyor in plans
+            for each in plans[conveyor].layout.microphones
+        ]
         placement = self.workers.release(plans, RELEASE_S)
         # The outputs have already forgotten the idlers that are going.
         self._waiting = {key: self._waiting[key] for key in keys if key in self._waiting}
         self._announce(at_once=True)
         renamed, just_renamed = self._carry_over(former_names, set(keys))
         now_s, idlers = time.monotonic(), dict(self._idlers)
-        snapshots: dict[Key, bytes] = {}
-        for line, plan in plans.items():
-            if not self.workers.is_watching(line):
+        snapshots: dict[IdlerKey, bytes] = {}
+        for conveyor, plan in plans.items():
+            if not self.workers.is_watching(conveyor):
                 restored, verdicts = self._restore(plan)
                 snapshots |= restored
-                self._silent_at_s[line] = now_s + FIRST_REPORT_S
+                self._silent_at_s[conveyor] = now_s + FIRST_REPORT_S
                 for verdict, published in verdicts:
-                    key = line, verdict.idler
+                    key = conveyor, verdict.idler
                     if key not in idlers:
                         idlers[key] = Announcer(
                             verdict, None if key in just_renamed else published, now_s
@@ -99,8 +102,8 @@ class RunningSite:
         self.name, self._plans = name, plans
         self._idlers = {key: idlers.pop(key) for key in keys}
         self._unwatched = self._unwatched.intersection(plans)
-        carried = {(line, old) for (line, _), old in renamed.items()}
-        return renamed, [_last_word(idlers[key].latest) for key in idlers if key not in carried]
+        carried = {(conveyor, old) for (conveyor, _), old in renamed.items()}
+        return renamed, [_removal_event(idlers[key].latest) for key in idlers if key not in carried]
 
     def step(self, timeout_s: float) -> None:
         """Take the next report, if one comes in this time, and send out what may go."""
@@ -112,14 +115,14 @@ class RunningSite:
         now_s = time.monotonic()
         held_up, self._stepped_s = now_s - self._stepped_s > SILENT_S / 2, now_s
         self._silent_at_s |= dict.fromkeys(self.workers.supervise(), now_s)
-        silent = {line for line in self._plans if now_s >= self._silent_at_s[line]}
+        silent = {conveyor for conveyor in self._plans if now_s >= self._silent_at_s[conveyor]}
         self._silent_at_s |= dict.fromkeys(silent, now_s + 1)
         if silent and not held_up:  # in which case their reports may be waiting to be read
             self._unwatched |= silent
             now = datetime.now(UTC)
             for key, idler in self._idlers.items():
                 if key[0] in silent and not idler.is_waiting:
-                    idler.add(idler.latest.unheard(now, UNWATCHED))
+                    idler.add(idler.latest.unheard(now, UNWATCHED), now)
                     self._waiting[key] = idler
         if self.overloaded and now_s - self._shed_s > CALM_S:
             self.overloaded = False
@@ -143,7 +146,7 @@ class RunningSite:
 
     def recent_sound(self, conveyor: str, idler: str) -> Array:
         sound = self.workers.ask("recent_sound", conveyor, idler)
-        return np.asarray([] if sound is None else sound, np.float32) / np.float32(INT16_SCALE)
+        return np.asarray([] if sound is None else sound, np.float32) * INT16_STEP
 
     def turn_hz(self, conveyor: str, idler: str) -> float | None:
         geometries = {each.name: each.geometry for each in self._plans[conveyor].layout.microphones}
@@ -161,9 +164,7 @@ class RunningSite:
         if unwatched := self._unwatched:
             problems.append(f"The diagnosis of {', '.join(sorted(unwatched))} is not running.")
         if self.overloaded:
-            problems.append(
-                "This PC is overloaded and leaves sound unjudged; give it fewer idlers."
-            )
+            problems.append(OVERLOADED)
         if refusal := self._snapshots.refusal():
             problems.append(f"Baselines and alarms cannot be saved: {refusal}.")
         return problems + self._snapshots.notices() + self._clashes + self._other_problems()
@@ -179,24 +180,24 @@ class RunningSite:
         return time.monotonic() - self._stepped_s > STALLED_S
 
     def _take(self, report: Report) -> None:
-        line, now_s = report.conveyor, time.monotonic()
-        if line not in self._plans:
+        conveyor, now_s, now = report.conveyor, time.monotonic(), datetime.now(UTC)
+        if conveyor not in self._plans:
             return
-        self._silent_at_s[line] = now_s + SILENT_S
-        self._unwatched -= {line}
+        self._silent_at_s[conveyor] = now_s + SILENT_S
+        self._unwatched -= {conveyor}
         for name, content in report.snapshots.items():
-            self._snapshots.save(line, name, content, urgent=name in report.urgent)
+            self._snapshots.save(conveyor, name, content, urgent=name in report.urgent)
         for name in report.urgent:
-            self._idlers[line, name].wait_for_disk(now_s)
+            self._idlers[conveyor, name].wait_for_disk(now_s)
         for name, note in report.replaced.items():
-            self._idlers[line, name].roller_replaced(note)
+            self._idlers[conveyor, name].roller_replaced(note)
         for verdict in report.verdicts:
-            idler = self._waiting[line, verdict.idler] = self._idlers[line, verdict.idler]
-            idler.add(verdict)
-        self.dropped.update({(line, name): count for name, count in report.dropped.items()})
+            idler = self._waiting[conveyor, verdict.idler] = self._idlers[conveyor, verdict.idler]
+            idler.add(verdict, now)
+        self.dropped.update({(conveyor, name): count for name, count in report.dropped.items()})
         if report.shed:
             if not self.overloaded:
-                log.warning("overloaded: sound is being left unjudged; give this PC fewer idlers")
+                log.warning("%s", OVERLOADED)
             self.overloaded, self._shed_s = True, now_s
         self._count(report)
 
@@ -208,7 +209,7 @@ class RunningSite:
                     self._publish(verdict, event)
         self._waiting = {key: idler for key, idler in self._waiting.items() if idler.is_waiting}
 
-    def _restore(self, plan: Plan) -> tuple[dict[Key, bytes], list[tuple[Verdict, Published]]]:
+    def _restore(self, plan: Plan) -> tuple[dict[IdlerKey, bytes], list[tuple[Verdict, Published]]]:
         """A conveyor's usable snapshots, and what they say of each idler. They are tried here, so
         that alarms show before a worker has started, and no damaged file reaches one."""
         conveyor, snapshots, published = Conveyor(plan.layout), {}, []
@@ -221,29 +222,29 @@ class RunningSite:
         return snapshots, list(zip(verdicts, published, strict=True))
 
     def _carry_over(
-        self, former_names: dict[Key, str], keys: set[Key]
-    ) -> tuple[dict[Key, str], set[Key]]:
+        self, former_names: dict[IdlerKey, str], keys: set[IdlerKey]
+    ) -> tuple[dict[IdlerKey, str], set[IdlerKey]]:
         """Move snapshots to their new names. Returns the renames that hold, and those made now."""
         renamed, just_renamed, clashes = {}, set(), []
-        for (line, new), old in former_names.items():
-            to_move = self._snapshots.exists(line, old)
-            if (line, old) in keys or (to_move and self._snapshots.exists(line, new)):
+        for (conveyor, new), old in former_names.items():
+            to_move = self._snapshots.exists(conveyor, old)
+            if (conveyor, old) in keys or (to_move and self._snapshots.exists(conveyor, new)):
                 clashes.append(
-                    f"{line}/{new} takes nothing over from {old}, because each has a baseline of "
-                    "its own; remove its renamed_from."
+                    f"renamed_from is ignored for {conveyor}/{new}, because it and {old} each have "
+                    "a baseline of their own; remove the key."
                 )
                 continue
-            renamed[line, new] = old
+            renamed[conveyor, new] = old
             if to_move:
-                self._snapshots.rename(line, old, new)
-                just_renamed.add((line, new))
-                log.info("%s/%s has taken over the baseline and alarm of %s", line, new, old)
+                self._snapshots.rename(conveyor, old, new)
+                just_renamed.add((conveyor, new))
+                log.info("%s/%s has taken over the baseline and alarm of %s", conveyor, new, old)
         self._clashes = clashes
         return renamed, just_renamed
 
 
-def _last_word(last: Verdict) -> tuple[Verdict, Event]:
+def _removal_event(last: Verdict) -> tuple[Verdict, Event]:
     """Nothing is held, since nobody could ever clear it."""
     place = {"asset": last.asset, "microphone_m": last.microphone_m}
-    verdict = unheard(last.conveyor, last.idler, REMOVED).model_copy(update=place)
+    verdict = never_heard(last.conveyor, last.idler, REMOVED).model_copy(update=place)
     return verdict, new_event(verdict, last)

@@ -51,7 +51,10 @@ def claim(data_dir: Path, report: Callable[[], dict[str, Any]]) -> Iterator[None
                 "its own data_dir"
             ) from None
         except PermissionError:  # most likely the service's folder, and the service is running
-            raise UserError(f"data_dir {data_dir} is not this user's to use") from None
+            raise UserError(
+                f"this user may not use data_dir {data_dir}; run it as the user idlerwatch, or "
+                "give it another data_dir"
+            ) from None
         except OSError as error:
             log.error("data_dir %s cannot be used (%s)", data_dir, error.strerror)
         listener = stack.enter_context(socket.socket(socket.AF_UNIX))
@@ -110,7 +113,7 @@ def ask(data_dir: Path) -> dict[str, Any]:
     except (TimeoutError, ValueError):
         raise UserError(f"the daemon on {data_dir} does not answer") from None
     except OSError:
-        raise UserError(f"no daemon is running on {data_dir}") from None
+        raise UserError(f"no daemon is running on {data_dir}; start it with systemctl") from None
     if report["format"] > FORMAT:
         raise UserError("the daemon is a newer idlerwatch than this command")
     return report

@@ -35,7 +35,7 @@ class SoundServer(ThreadingHTTPServer):
     request_queue_size = 256
 
     def __init__(self, sounds: Mapping[str, Callable[[], Iterable[Array]]], port: int = 0) -> None:
-        super().__init__(("127.0.0.1", port), _Handler)
+        super().__init__(("127.0.0.1", port), _SoundRequest)
         self.sounds = sounds
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.closing = threading.Event()
@@ -47,7 +47,7 @@ class SoundServer(ThreadingHTTPServer):
         super().server_close()
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _SoundRequest(BaseHTTPRequestHandler):
     server: SoundServer
 
     def do_GET(self) -> None:

@@ -4,7 +4,10 @@ import logging
 import os
 import socket
 import sys
+import time
 from contextlib import suppress
+
+log = logging.getLogger(__name__)
 
 SYSLOG_PRIORITIES = {logging.INFO: 6, logging.WARNING: 4, logging.ERROR: 3, logging.CRITICAL: 2}
 
@@ -16,6 +19,15 @@ def notify(*lines: str) -> None:
             address = "\0" + address[1:]
         with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
             manager.sendto("\n".join(lines).encode(), socket.MSG_DONTWAIT, address)
+
+
+def notify_reloading() -> None:
+    notify("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
+
+
+def notify_reload_refused(error: Exception) -> None:
+    log.error("reload refused, carrying on as before: %s", error)
+    notify("READY=1", f"STATUS=reload refused: {error}")
 
 
 class _JournalFormatter(logging.Formatter):

@@ -11,6 +11,7 @@ from datetime import datetime
 import numpy as np
 
 from idlerwatch.audio.sources import to_int16
+from idlerwatch.core.events import finding_facts
 from idlerwatch.core.messages import Verdict
 from idlerwatch.diagnosis.belt import UNREPORTED
 from idlerwatch.diagnosis.conveyor import Conveyor
@@ -33,7 +34,7 @@ FAILED = "The diagnosis failed; please report this with the log."
 
 
 @dataclass
-class _Idler:
+class _WatchedIdler:
     standing: object
     """What stood against it in its last snapshot."""
     published: Published
@@ -50,7 +51,7 @@ class Watch:
         self.conveyor, self.belt = conveyor, UNREPORTED
         self._name = conveyor.layout.name
         self._idlers = {
-            verdict.idler: _Idler(_standing_facts(verdict), published.get(verdict.idler))
+            verdict.idler: _WatchedIdler(_standing_facts(verdict), published.get(verdict.idler))
             for verdict in conveyor.unjudged(now, "")
         }
         self._failed: set[str] = set()
@@ -144,8 +145,4 @@ class Watch:
 
 def _standing_facts(verdict: Verdict) -> object:
     """What stands against an idler, which is the same whether it is held or not."""
-    findings = {
-        (each.fault, each.condition, each.roller, each.position_m, each.source)
-        for each in verdict.findings
-    }
-    return verdict.standing, verdict.fault, findings
+    return verdict.standing, verdict.fault, finding_facts(verdict)

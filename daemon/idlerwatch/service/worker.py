@@ -16,6 +16,7 @@ from datetime import UTC, datetime, timedelta
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+from idlerwatch.core.keys import IdlerKey
 from idlerwatch.diagnosis.belt import Belt
 from idlerwatch.diagnosis.classifier import Classifier
 from idlerwatch.diagnosis.conveyor import Conveyor
@@ -23,7 +24,7 @@ from idlerwatch.diagnosis.evidence import Evidence
 from idlerwatch.diagnosis.reasons import SENSOR_REASONS
 from idlerwatch.dsp.types import Array
 from idlerwatch.service import heap
-from idlerwatch.service.microphones import Key, Microphones, Wiring
+from idlerwatch.service.microphones import Microphones, Wiring
 from idlerwatch.service.orders import Call, Plan, Reply
 from idlerwatch.service.rota import Rota
 from idlerwatch.service.systemd import start_logging
@@ -67,7 +68,7 @@ class Worker:
                 gc.collect()
 
     def configure(
-        self, plans: dict[str, Plan], snapshots: dict[Key, bytes], period_s: float
+        self, plans: dict[str, Plan], snapshots: dict[IdlerKey, bytes], period_s: float
     ) -> None:
         """Watch these conveyors. Those that are being watched already carry on as they are."""
         self._period_s = period_s
@@ -109,7 +110,7 @@ class Worker:
         self._daemon.send(self._watches[conveyor].roller_replaced(idler, note))
         return True
 
-    def _begin(self, plan: Plan, snapshots: dict[Key, bytes]) -> Watch:
+    def _begin(self, plan: Plan, snapshots: dict[IdlerKey, bytes]) -> Watch:
         conveyor = Conveyor(plan.layout, self._classifiers[plan.model])
         published = {
             idler: unpack(conveyor, idler, content)
@@ -161,7 +162,7 @@ class Worker:
         self._daemon.send(watch.judge(windows, ended, lambda idler: self._explain((name, idler))))
         self._rota.spent(name, (time.monotonic() - began_s) / self._period_s)
 
-    def _explain(self, key: Key) -> str | None:
+    def _explain(self, key: IdlerKey) -> str | None:
         if not (problem := self._microphones.problem(key)):
             return None
         if self._microphones.has_wrong_pace(key):

@@ -15,9 +15,9 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
+from idlerwatch.core.keys import IdlerKey
 from idlerwatch.core.retry import Retry
 from idlerwatch.diagnosis.belt import Belt
-from idlerwatch.service.microphones import Key
 from idlerwatch.service.orders import Call, Plan, Reply, Report
 from idlerwatch.service.placement import place
 
@@ -50,6 +50,7 @@ class _Process:
                 pass_fds=[theirs.fileno()],
                 process_group=0,  # Ctrl-C is for the daemon, and a kill takes the capture processes
             )
+        self.pid = self._process.pid
         self.started_s = time.monotonic()
         self.hung_at_s = self.started_s + STARTING_S
         self.ended = False
@@ -110,7 +111,7 @@ class _Process:
             answer.set_result(result)
 
 
-class _Seat:
+class _Slot:
     """One worker's share of the site, which outlives its processes."""
 
     def __init__(self) -> None:
@@ -125,12 +126,12 @@ class Workers:
     """One thread configures and supervises. Any may `ask`."""
 
     def __init__(
-        self, take: Callable[[Report], None], restore: Callable[[Plan], dict[Key, bytes]]
+        self, take: Callable[[Report], None], restore: Callable[[Plan], dict[IdlerKey, bytes]]
     ) -> None:
         """`take` is given every report. `restore` gives a conveyor's newest snapshots."""
         self._take, self._restore = take, restore
         self._reports: queue.Queue[Report] = queue.Queue()
-        self._seats: dict[int, _Seat] = {}
+        self._slots: dict[int, _Slot] = {}
         self._placement: dict[str, int] = {}
         self._supervised_s = time.monotonic()
 
@@ -141,37 +142,42 @@ class Workers:
         """
         placement = place(plans, len(os.sched_getaffinity(0)), self._placement) if plans else {}
         answers = []
-        for number, seat in self._seats.items():
+        for number, slot in self._slots.items():
             wanted = {name: plans[name] for name in plans if placement[name] == number}
-            going = [name for name, plan in seat.plans.items() if wanted.get(name) != plan]
-            seat.plans = {name: plan for name, plan in seat.plans.items() if name not in going}
-            if going and seat.process:
-                answers.append((seat, seat.process.call("release", going)))
+            going = [name for name, plan in slot.plans.items() if wanted.get(name) != plan]
+            slot.plans = {name: plan for name, plan in slot.plans.items() if name not in going}
+            if going and slot.process:
+                answers.append((slot, slot.process.call("release", going)))
         deadline_s = time.monotonic() + timeout_s
         while not all(answer.done() for _, answer in answers) and time.monotonic() < deadline_s:
             self.pump(0.01)
-        for seat, answer in answers:
+        for slot, answer in answers:
             if not answer.done():  # or it would report on idlers that are no longer its own
-                self._end(seat)
+                self._end(slot)
         while not self._reports.empty():
             self.pump(0)
         return placement
 
     def configure(
-        self, plans: dict[str, Plan], placement: dict[str, int], snapshots: dict[Key, bytes]
+        self, plans: dict[str, Plan], placement: dict[str, int], snapshots: dict[IdlerKey, bytes]
     ) -> None:
         """After `release`, with `snapshots` for all that `is_watching` then denied."""
-        for number in self._seats.keys() - placement.values():
-            self._end(self._seats[number])
-        self._seats = {each: self._seats.get(each) or _Seat() for each in set(placement.values())}
+        for number in self._slots.keys() - placement.values():
+            self._end(self._slots[number])
+        self._slots = {each: self._slots.get(each) or _Slot() for each in set(placement.values())}
         self._placement, self._reports.maxsize = placement, QUEUED_S * len(plans)
-        for number, seat in self._seats.items():
-            seat.plans = {name: plans[name] for name in plans if placement[name] == number}
-            own = {key: content for key, content in snapshots.items() if key[0] in seat.plans}
-            self._instruct(seat, own)
+        for number, slot in self._slots.items():
+            slot.plans = {name: plans[name] for name in plans if placement[name] == number}
+            own = {key: content for key, content in snapshots.items() if key[0] in slot.plans}
+            self._instruct(slot, own)
 
     def is_watching(self, conveyor: str) -> bool:
-        return any(conveyor in seat.plans and seat.process for seat in self._seats.values())
+        return any(conveyor in slot.plans and slot.process for slot in self._slots.values())
+
+    def pids(self) -> dict[int, int]:
+        """Each running worker's process id, by its number. Any thread may ask."""
+        processes = {number: slot.process for number, slot in self._slots.items()}
+        return {number: process.pid for number, process in processes.items() if process}
 
     def pump(self, timeout_s: float) -> None:
         """Pass on the next report, if one comes in this time."""
@@ -186,52 +192,52 @@ class Workers:
         now_s, orphans = time.monotonic(), list[str]()
         # If the daemon itself was held up, it may not have read what a worker sent.
         attentive, self._supervised_s = now_s - self._supervised_s < HUNG_S / 4, now_s
-        for seat in self._seats.values():
-            if not (process := seat.process):
-                if now_s >= seat.start_at_s:
-                    restored = [self._restore(plan).items() for plan in seat.plans.values()]
-                    self._instruct(seat, dict(itertools.chain(*restored)))
+        for slot in self._slots.values():
+            if not (process := slot.process):
+                if now_s >= slot.start_at_s:
+                    restored = [self._restore(plan).items() for plan in slot.plans.values()]
+                    self._instruct(slot, dict(itertools.chain(*restored)))
             elif not attentive:
                 process.hung_at_s = max(process.hung_at_s, now_s + HUNG_S)
             elif process.ended or now_s > process.hung_at_s:
-                ended, status = process.ended, self._end(seat)
-                self._retry_later(seat, f"ended with status {status}" if ended else "hung")
-                orphans += seat.plans
+                ended, status = process.ended, self._end(slot)
+                self._retry_later(slot, f"ended with status {status}" if ended else "hung")
+                orphans += slot.plans
             elif now_s - process.started_s > STEADY_S:
-                seat.retry.recovered()
+                slot.retry.recovered()
         return orphans
 
     def set_belt(self, conveyor: str, belt: Belt) -> None:
-        seat = self._seats[self._placement[conveyor]]
-        if seat.process and seat.belts.get(conveyor) != belt:
-            seat.belts[conveyor] = belt
-            seat.process.call("set_belt", conveyor, belt)
+        slot = self._slots[self._placement[conveyor]]
+        if slot.process and slot.belts.get(conveyor) != belt:
+            slot.belts[conveyor] = belt
+            slot.process.call("set_belt", conveyor, belt)
 
     def ask(self, method: str, conveyor: str, *arguments: Any) -> Any:
         """The answer of the conveyor's worker, or None if it gives none in time."""
         with suppress(KeyError, TimeoutError):
-            if process := self._seats[self._placement[conveyor]].process:
+            if process := self._slots[self._placement[conveyor]].process:
                 return process.call(method, conveyor, *arguments).result(ANSWER_S)
         return None
 
     def close(self) -> None:
-        for seat in self._seats.values():
-            self._end(seat)
+        for slot in self._slots.values():
+            self._end(slot)
 
-    def _instruct(self, seat: _Seat, snapshots: dict[Key, bytes]) -> None:
+    def _instruct(self, slot: _Slot, snapshots: dict[IdlerKey, bytes]) -> None:
         try:
-            seat.process = seat.process or _Process(self._reports)
+            slot.process = slot.process or _Process(self._reports)
         except (OSError, RuntimeError) as error:  # out of memory, processes or threads
-            self._retry_later(seat, f"cannot be started ({error})")
+            self._retry_later(slot, f"cannot be started ({error})")
         else:
-            seat.belts = {}
-            seat.process.call("configure", seat.plans, snapshots, PERIOD_S)
+            slot.belts = {}
+            slot.process.call("configure", slot.plans, snapshots, PERIOD_S)
 
-    def _retry_later(self, seat: _Seat, what: str) -> None:
-        seat.start_at_s = time.monotonic() + seat.retry.next_wait_s()
-        text = f"the worker for {', '.join(seat.plans)} {what}; starting it again"
-        seat.retry.log_once(logging.ERROR, text)
+    def _retry_later(self, slot: _Slot, what: str) -> None:
+        slot.start_at_s = time.monotonic() + slot.retry.next_wait_s()
+        text = f"the diagnosis process for {', '.join(slot.plans)} {what}; starting it again"
+        slot.retry.log_once(logging.ERROR, text)
 
-    def _end(self, seat: _Seat) -> int | None:
-        process, seat.process = seat.process, None
+    def _end(self, slot: _Slot) -> int | None:
+        process, slot.process = slot.process, None
         return process.kill() if process else None

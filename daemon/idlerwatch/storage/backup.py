@@ -150,7 +150,7 @@ def _opened(source: Path) -> Iterator[tuple[zipfile.ZipFile, Contents]]:
             yield archive, _contents(archive, source)
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, RuntimeError):
         raise UserError(
-            f"{source} is damaged, or is no idlerwatch backup; nothing was changed"
+            f"{source} is damaged, or is not an idlerwatch backup; nothing was changed"
         ) from None
 
 

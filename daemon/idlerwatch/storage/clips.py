@@ -35,11 +35,11 @@ CLOCK_SLACK_S = 3600
 LONGEST_RUN_S = 100 * 366 * 86_400
 
 
-class Stored(Message):
+class ClipFile(Message):
     format: int = FORMAT
 
 
-class Clip(Stored):
+class Clip(ClipFile):
     entry: LogEntry
     seconds: float
     size_bytes: int
@@ -56,13 +56,13 @@ class Clip(Stored):
         return self.entry.event.condition not in NOT_JUDGED
 
 
-class RunningClock(Stored):
+class RunningClock(ClipFile):
     """How long the daemon has run on this folder. Unlike the date, it cannot step."""
 
     seconds: FiniteFloat
 
 
-S = TypeVar("S", bound=Stored)
+AnyClipFile = TypeVar("AnyClipFile", bound=ClipFile)
 
 
 class Clips:
@@ -183,10 +183,10 @@ class Clips:
         for suffix in (".flac", ".json"):
             self.path(clip).with_suffix(suffix).unlink(missing_ok=True)
 
-    def _load(self, path: Path, model: type[S]) -> S | None:
+    def _load(self, path: Path, model: type[AnyClipFile]) -> AnyClipFile | None:
         try:
             content = path.read_bytes()
-            if Stored.model_validate_json(content).format <= FORMAT:
+            if ClipFile.model_validate_json(content).format <= FORMAT:
                 return model.model_validate_json(content)
             self._newer.append(path)
         except OSError:

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import os
 import sqlite3
 import threading
 import time
@@ -15,6 +14,7 @@ from pydantic import Field
 
 from idlerwatch.core.errors import UserError
 from idlerwatch.core.events import new_event
+from idlerwatch.core.keys import IdlerKey
 from idlerwatch.core.messages import Event, Verdict
 from idlerwatch.core.settings import Strict
 from idlerwatch.diagnosis.evidence import Evidence
@@ -22,29 +22,27 @@ from idlerwatch.dsp.types import Array
 from idlerwatch.storage import history_faults as faults
 from idlerwatch.storage import history_tables as tables
 from idlerwatch.storage.clips import Clips
-from idlerwatch.storage.database import connect, is_damage, set_aside
+from idlerwatch.storage.history_entries import EntryMaker
+from idlerwatch.storage.history_file import HistoryFile
 from idlerwatch.storage.history_records import (
     LogEntry,
     LogFilter,
     Sample,
     Spectrum,
-    findings_of,
 )
-from idlerwatch.storage.history_salvage import salvage
+from idlerwatch.storage.history_tables import LAST_NUMBER
 
 log = logging.getLogger(__name__)
 
 EVENT_BACKLOG, SAMPLE_BACKLOG = 10_000, 20_000
 """These wait in memory, some tens of megabytes, for a full or stalled disk. The oldest then go."""
 SAVE_S, TIDY_S = 10, 600
+"""Trends are written once for each of their shortest steps. Pruning reads more, so is seldom."""
 OPENING_WAIT_S = 2
 """A reader waits this long for the file to be opened. Upgrading a large one takes longer."""
 SAME_CLIP_S = 2
 """A second request for a clip within this time is a double click."""
-LAST_NUMBER = 2**63 - 1
 WHOLE_LOG = LogFilter()
-
-Key = tuple[str, str]
 
 
 class HistorySettings(Strict):
@@ -87,19 +85,15 @@ class History:
         )
         self.problems: dict[str, str] = {}
         """Why "history" or "clips" cannot be saved at present."""
-        self._path = data_dir.absolute() / "history.sqlite"
-        self._db: sqlite3.Connection | None = None
-        self._damaged = False
-        self._set_aside: list[Path] = []
-        self._filling: dict[Key, Sample] = {}
+        self._file = HistoryFile(data_dir.absolute() / "history.sqlite")
+        self._entry_maker = EntryMaker()
+        self._filling: dict[IdlerKey, Sample] = {}
         self._renames: deque[tuple[str, str, str]] = deque()
         self._samples: deque[Sample] = deque(maxlen=SAMPLE_BACKLOG)
         self._arrivals: deque[Event] = deque(maxlen=EVENT_BACKLOG)
         self._unsaved_samples: deque[Sample] = deque(maxlen=SAMPLE_BACKLOG)
         self._unsaved_entries: dict[str, tuple[LogEntry, Spectrum | None]] = {}
-        self._standing: dict[Key, set[tuple[str, str]]] = {}
-        self._warming_up: set[Key] = set()
-        self._last_recorded: dict[Key, tuple[float, str]] = {}
+        self._last_recorded: dict[IdlerKey, tuple[float, str]] = {}
         self._lock = threading.RLock()
         self._wake, self._closing = threading.Event(), False
         self._thread = threading.Thread(target=self._run, name="history", daemon=True)
@@ -170,7 +164,7 @@ class History:
             with self._reporting("history"):
                 try:
                     db = self._connect()
-                    self._carry_names(db)
+                    self._apply_renames(db)
                 finally:  # a clip must be taken now, with or without the database
                     for event in arrivals:
                         self._take_in(event)
@@ -187,11 +181,7 @@ class History:
         """What people should know about the history's files, one sentence each."""
         return [
             *(f"Cannot save {what}: {why}." for what, why in self.problems.copy().items()),
-            *(
-                f"The history was damaged, and carries on with what could be read. Delete {path} "
-                "to clear this message."
-                for path in self._set_aside
-            ),
+            *self._file.troubles(),
             *self.clips.troubles(),
         ]
 
@@ -226,42 +216,21 @@ class History:
             closing = self._closing
             try:
                 self.save()
-                if self._set_aside:
-                    self._look_for_damaged_files()
+                self._file.forget_deleted_copies()
                 if (elapsed_s := time.monotonic() - tidied) > TIDY_S or closing:
                     tidied += elapsed_s
                     self.tidy(elapsed_s)
             except Exception:
                 log.exception("the history met an unexpected error, and carries on")
         with self._lock:
-            self._disconnect()
+            self._file.close()
 
     def _take_in(self, event: Event) -> None:
-        """Make an event's entry, by what stood before it, and keep its clip."""
-        key = event.conveyor, event.idler
+        """Make an event's entry and keep its clip, unless the event has come before."""
         if event.id in self._unsaved_entries:
             return
-        with contextlib.suppress(sqlite3.Error):  # the write that follows will report it
-            if self._db and tables.has_entry(self._db, event.id):
-                return
-            if self._db and key not in self._standing:
-                last = tables.read_log(self._db, LogFilter(*key), LAST_NUMBER, 1)
-                self._standing[key] = _flags(last[0].entry.event) if last else set()
-        before, now = self._standing.get(key, set()), _flags(event)
-        self._standing[key] = now
-        entry = LogEntry(
-            kind="replaced" if event.replaced else "change",
-            event=event,
-            note=event.note or "",
-            resumed=event.condition in ("watch", "alarm") and now <= before,
-            cleared=bool(before and not now),
-            after_warm_up=key in self._warming_up,
-        )
-        if entry.is_warm_up:
-            self._warming_up.add(key)
-        else:
-            self._warming_up.discard(key)
-        self._unsaved_entries[event.id] = entry, self._keep_evidence(entry)
+        if entry := self._entry_maker.entry_for(event, self._file.db):
+            self._unsaved_entries[event.id] = entry, self._keep_evidence(entry)
         if len(self._unsaved_entries) > EVENT_BACKLOG:
             del self._unsaved_entries[next(iter(self._unsaved_entries))]
 
@@ -285,7 +254,7 @@ class History:
             log.exception("%s/%s: its evidence could not be kept; please report this", *key)
             return None
 
-    def _carry_names(self, db: sqlite3.Connection) -> None:
+    def _apply_renames(self, db: sqlite3.Connection) -> None:
         while self._renames:
             conveyor, old, new = self._renames[0]
             self._write(db)  # what waits under the old name
@@ -293,7 +262,7 @@ class History:
                 tables.rename(db, conveyor, old, new)
             with contextlib.suppress(OSError):  # the next start tries again
                 self.clips.rename(conveyor, old, new)
-            self._standing.pop((conveyor, old), None)
+            self._entry_maker.forget((conveyor, old))
             self._renames.popleft()
 
     def _write(self, db: sqlite3.Connection, prune: bool = False) -> None:
@@ -307,36 +276,13 @@ class History:
         self._unsaved_samples.clear()
 
     def _connect(self) -> sqlite3.Connection:
-        """Open the file if it is not open, replacing it if it is damaged."""
-        if self._db and not self._damaged:
-            return self._db
-        self._disconnect()
-        layout = (self._path, tables.SCHEMA, tables.FORMAT, tables.UPGRADES)
-        try:
-            db = None if self._damaged else connect(*layout)
-        except sqlite3.Error as error:
-            if not is_damage(error):
-                raise
-            db = None
-        if not db:
-            kept, self._damaged = set_aside(self._path), False
-            db = connect(*layout)
-            salvage(self._path, kept)
-        self._db = db
-        self._look_for_damaged_files()
-        with db:
-            for clip in self.clips.all():  # a clip is found through its entry
-                if clip.entry.event.id not in self._unsaved_entries:
-                    tables.add_to_log_only(db, clip.entry)
+        was_open = self._file.db
+        if (db := self._file.open()) is not was_open:
+            with db:
+                for clip in self.clips.all():  # a clip is found through its entry
+                    if clip.entry.event.id not in self._unsaved_entries:
+                        tables.add_to_log_only(db, clip.entry)
         return db
-
-    def _disconnect(self) -> None:
-        if self._db:
-            self._db.close()
-            self._db = None
-
-    def _look_for_damaged_files(self) -> None:
-        self._set_aside = sorted(self._path.parent.glob(f"{self._path.name}.damaged-*[0-9]"))
 
     @contextlib.contextmanager
     def _reporting(self, what: str) -> Iterator[None]:
@@ -344,7 +290,7 @@ class History:
         try:
             yield
         except (sqlite3.Error, OSError, UserError) as error:
-            self._notice_damage(error)
+            self._file.note_error(error)
             if what not in self.problems:
                 log.error("cannot save %s: %s", what, error)
             self.problems[what] = getattr(error, "strerror", None) or str(error)
@@ -352,36 +298,16 @@ class History:
             if self.problems.pop(what, None):
                 log.info("saving %s again", what)
 
-    @contextlib.contextmanager
-    def _reading(self) -> Iterator[sqlite3.Connection]:
+    def _reading(self) -> contextlib.AbstractContextManager[sqlite3.Connection]:
         """A connection for one reader, which never waits for the writer once the file is open."""
-        if not self._db and not self.problems:
+        if not self._file.db and not self.problems:
             if not self._lock.acquire(timeout=OPENING_WAIT_S):
                 raise UserError("The history is being upgraded or repaired. Try again shortly.")
             try:
                 self.save()
             finally:
                 self._lock.release()
-        # In a read-only folder SQLite cannot make the side files that it reads a WAL file with.
-        frozen = not os.access(self._path.parent, os.W_OK, effective_ids=True)
-        frozen = frozen and not Path(f"{self._path}-wal").exists()
-        try:
-            uri = f"{self._path.as_uri()}?mode=ro&immutable={frozen:d}"
-            with contextlib.closing(sqlite3.connect(uri, uri=True)) as db:
-                if db.execute("PRAGMA user_version").fetchone()[0] != tables.FORMAT:
-                    raise sqlite3.OperationalError("it is in another format")
-                yield db
-        except (sqlite3.Error, UnicodeDecodeError) as error:
-            self._notice_damage(error)
-            raise UserError(f"The history cannot be read at present ({error}).") from error
-
-    def _notice_damage(self, error: Exception) -> None:
-        if self._db and is_damage(error):
-            self._damaged = True
-
-
-def _flags(event: Event) -> set[tuple[str, str]]:
-    return {(finding.fault, finding.condition) for finding in findings_of(event)}
+        return self._file.reading()
 
 
 def _drain(queue: deque[Any]) -> Iterator[Any]:

@@ -22,7 +22,7 @@ SCHEMA = (
 SPANS_KEPT = 200_000
 """Twice the log's entries, so that the planner's list reaches as far back as the log."""
 
-Outcome = Literal["standing", "cleared", "replaced", "overheard", "unwatched"]
+FaultOutcome = Literal["standing", "cleared", "replaced", "overheard", "unwatched"]
 """`overheard`: a neighbour has taken it over. `unwatched`: it went without the idler being heard,
 as when the idler is removed from the configuration."""
 
@@ -39,7 +39,7 @@ class FaultRecord:
     """None for a roller that was replaced while nothing stood against it."""
     first_seen_s: float | None
     alarm_s: float
-    outcome: Outcome = "standing"
+    outcome: FaultOutcome = "standing"
     ended_s: float | None = None
     note: str = ""
 

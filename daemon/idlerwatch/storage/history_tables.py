@@ -65,6 +65,8 @@ def _to_format_2(db: sqlite3.Connection) -> None:
 UPGRADES = {2: _to_format_2}
 
 HOUR_S, DAY_S = 3600, 86_400
+LAST_NUMBER = 2**63 - 1
+"""SQLite's largest integer, which is beyond every entry's number."""
 
 
 class RollUp(NamedTuple):

@@ -151,8 +151,8 @@ class Snapshots:
             kept = "It cannot be replaced either"
         self._notice(
             path,
-            f"{path} cannot be read ({cause}). {kept}, and the idler learns afresh without any "
-            "alarm that it had.",
+            f"{path} cannot be read ({cause}). {kept}, the idler starts a new baseline, and any "
+            "alarm that it had is lost.",
         )
 
     def _notice(self, path: Path, text: str) -> None:

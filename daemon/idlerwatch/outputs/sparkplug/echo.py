@@ -68,6 +68,6 @@ class Echo:
 
 def _not_back(topic: str) -> str:
     return (
-        f"{topic} does not come back from the broker, so SCADA may be getting nothing; "
+        f"the broker is not passing on {topic}, so SCADA may be getting nothing; "
         "let this node write and read it in the broker's access rules"
     )

@@ -9,20 +9,20 @@ from typing import Any
 
 from pydantic import BaseModel, StrictBool, ValidationError
 
+from idlerwatch.core.events import WAITING, never_heard
+from idlerwatch.core.keys import IdlerKey
 from idlerwatch.core.messages import Event, Verdict
 from idlerwatch.core.tags import facts
 from idlerwatch.outputs.broker import Address, MqttSettings
 from idlerwatch.outputs.connection import Connection, LinkError
-from idlerwatch.outputs.events import record
+from idlerwatch.outputs.events import queue_event
 from idlerwatch.outputs.link import LEAVE_S, Link, Session, refused
-from idlerwatch.outputs.mqtt import unheard
 from idlerwatch.outputs.packets import Packet, Received
 from idlerwatch.outputs.sparkplug.backlog import Backlog
 from idlerwatch.outputs.sparkplug.echo import Echo
 from idlerwatch.outputs.sparkplug.payload import NAMESPACE, asks_rebirth, encode, topic
 from idlerwatch.outputs.sparkplug.reporter import SEQUENCE_LENGTH, Reporter, bd_seq_tag
 from idlerwatch.outputs.sparkplug.settings import SparkplugSettings, device_name, devices
-from idlerwatch.outputs.topics import IdlerKey
 
 FIRST_VERDICTS_S = 5.0
 """How long the first birth waits for every idler, so that a restart does not blink an alarm."""
@@ -59,8 +59,7 @@ class SparkplugOutput(Session):
     ) -> None:
         self._settings, self._group, self._node = settings, settings.group or site, node
         self._latest = {
-            device: unheard(*key, "Waiting for the first sound.")
-            for device, key in devices(idlers).items()
+            device: never_heard(*key, WAITING) for device, key in devices(idlers).items()
         }
         replay_s = max(settings.replay_s, REPLAY_KEEPALIVES * mqtt_settings.keepalive_s)
         self._backlog = Backlog(
@@ -116,7 +115,7 @@ class SparkplugOutput(Session):
         now = time.monotonic()
         with self._lock:
             if event:
-                record(self._outbox, device, event)
+                queue_event(self._outbox, device, event)
             self._latest[device] = verdict
             self._unheard.discard(device)
             old, due = self._reported.get(device, (None, 0))
@@ -154,7 +153,7 @@ class SparkplugOutput(Session):
         elif self._reporter and not self._host_asked:
             self._report(self._reporter, connection, now)
         elif connection.clear and now >= self._next_birth:
-            self._be_born(connection, now)
+            self._send_births(connection, now)
         if self._echo.overdue:
             if self._echo.silent and connection.states_refusals:
                 self._link.reconnect()  # to greet the broker with a death
@@ -210,7 +209,7 @@ class SparkplugOutput(Session):
         else:
             connection.round_trip(lambda _: setattr(self, "_ready", True))
 
-    def _be_born(self, connection: Connection, now: float) -> None:
+    def _send_births(self, connection: Connection, now: float) -> None:
         if self._unheard and now - self._started < FIRST_VERDICTS_S:
             return
         with self._lock:

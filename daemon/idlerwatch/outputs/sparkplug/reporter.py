@@ -53,14 +53,14 @@ class Reporter:
         self._node, self._node_changed = _node_readings(devices), False
         self._alive: dict[str, dict[str, Reading]] = {}
         rebirth = {REBIRTH: Reading(DataType.Boolean, False)}
-        self._say("NBIRTH", None, bd_seq_tag(bd_seq) | rebirth | self._node)
+        self._publish("NBIRTH", None, bd_seq_tag(bd_seq) | rebirth | self._node)
         for device in devices:
-            self._bear(device)
+            self._send_birth(device)
 
     def replay(self, device: str, verdict: Verdict) -> None:
         """Send a past verdict. Call it before any `update`, while every device is alive."""
         time_ms = round(1000 * verdict.time.timestamp())
-        self._say("DDATA", device, _readings(verdict), time_ms)
+        self._publish("DDATA", device, _readings(verdict), time_ms)
 
     def update(self, device: str, verdict: Verdict) -> None:
         """Report by exception."""
@@ -71,10 +71,10 @@ class Reporter:
             self._report("DDATA", device, self._alive[device], _readings(verdict))
         elif changed:
             # The microphone is back, or a held alarm has gone: either way it must be born to speak.
-            self._bear(device)
+            self._send_birth(device)
         if verdict.sensor == "no_audio" and device in self._alive:
             del self._alive[device]
-            self._say("DDEATH", device, {})
+            self._publish("DDEATH", device, {})
 
     def summarise(self) -> None:
         """Bring the node's own tags up to date, once for any number of updates."""
@@ -82,18 +82,18 @@ class Reporter:
             self._node_changed = False
             self._report("NDATA", None, self._node, _node_readings(self._devices))
 
-    def _bear(self, device: str) -> None:
+    def _send_birth(self, device: str) -> None:
         self._alive[device] = _readings(self._devices[device])
-        self._say("DBIRTH", device, self._alive[device])
+        self._publish("DBIRTH", device, self._alive[device])
 
     def _report(
         self, kind: str, device: str | None, known: dict[str, Reading], readings: Readings
     ) -> None:
         if news := {name: new for name, new in readings.items() if known[name] != new}:
             known.update(news)
-            self._say(kind, device, news)
+            self._publish(kind, device, news)
 
-    def _say(
+    def _publish(
         self, kind: str, device: str | None, readings: Readings, historical_ms: int | None = None
     ) -> None:
         payload = encode(readings, next(self._seq), historical_ms, typed=kind.endswith("BIRTH"))

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from pydantic import Field
 
 from idlerwatch.core.errors import UserError
+from idlerwatch.core.keys import IdlerKey
 from idlerwatch.core.settings import Name, Strict
-from idlerwatch.outputs.topics import IdlerKey
 
 
 class SparkplugSettings(Strict):
