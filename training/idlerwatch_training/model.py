@@ -53,6 +53,10 @@ class Model(Calibrated):
         depths = torch.cat([depths[:, :-1], depths.amax(dim=1, keepdim=True)], dim=1)
         return rhythms.softmax(1)[:, : len(COMBS)] * (depths > math.log1p(10 * KNOCKING_DEPTH))
 
+    def _given_each_comb(self, logits: Tensor) -> Tensor:
+        """(batch, len(COMBS), classes) probability of each label, if that comb is knocking."""
+        return (logits[:, None] - RULED_OUT * (1 - self.possible)).softmax(2)
+
     def forward(self, inputs: TensorInputs) -> tuple[Tensor, Tensor, Tensor]:
         """Each label's probability, the part of it that can be trusted, and global attention."""
         logits, attention, rhythms = self.network(inputs)
@@ -63,8 +67,7 @@ class Model(Calibrated):
             logits = logits - RULED_OUT * (unknown @ self.needs)
             probabilities = logits.softmax(1)
             knocking = self.knocking(inputs, rhythms)
-            allowed = logits[:, None] - RULED_OUT * (1 - self.possible)  # (batch, combs, classes)
-            by_comb = knocking[..., None] * allowed.softmax(2)
+            by_comb = knocking[..., None] * self._given_each_comb(logits)
             probabilities = by_comb.sum(1) + (1 - knocking.sum(1, keepdim=True)) * probabilities
             proven = (by_comb * self.proven).sum(1)
         timbre = (inputs["timbre"] - self.usual_timbre) @ self.whitening

@@ -25,13 +25,12 @@ const LOST_MS = 3000; // one slow or missed answer is not an outage
 
 // A page gives the function that reads its state, and the one that draws it.
 function openEvents() {
-  addTemplate("events");
-  let refreshLog;
+  openLog();
+  addTemplate("training-data");
   return {
     read: () => getJson("api/status"),
     draw(state) {
       $("training").hidden = !state.clips;
-      refreshLog ??= openLog(); // only now, or the section above would move it under a click
     },
   };
 }
