@@ -116,6 +116,12 @@ def test_bad_files_are_named_and_cost_no_others(tmp_path):
     assert all(c in line for c, line in zip(causes, result.stderr.splitlines(), strict=True))
 
 
+def test_a_name_that_the_locale_cannot_show_is_escaped(tmp_path):
+    path = saved(tmp_path / "zoë.wav", FAULTY[:3])
+    result = idlerwatch("analyze", path, environment={"PYTHONIOENCODING": "ascii"})
+    assert result.returncode == 0 and r"zo\xeb.wav" in result.stdout
+
+
 def test_options_that_cannot_work_get_one_line(tmp_path):
     path = saved(tmp_path / "a.wav", HEALTHY)
     silence = saved(tmp_path / "silence.wav", [0 * HEALTHY[0]] * 2)

@@ -69,6 +69,7 @@ def test_simulation_repeats_from_its_seed_and_overwrites_nothing(data, tmp_path)
         'sep=;\nClips, March\n\npath;label;group;rpm\n"sub/a.wav";OUTER-RACE;left;1.797,5',
         "note\trpm\tgroup\tlabel\tpath\t\nloud, at night\t1 797.5 rpm\tleft\touter_race\tsub/a.wav",
         "path,label,group,rpm\nsub/a.wav,outer_race,left,1.7975E+03",
+        "path,label,group,rpm\nsub/a.wav,\uff2futer race.,left,1797.5",
         'path, label, group, rpm\rsub/a.wav , outer_race , left, "1,797.5"\r',
     ],
 )

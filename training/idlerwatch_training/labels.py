@@ -1,6 +1,7 @@
 """Labels as people type them, and how they match a model's."""
 
 import re
+import unicodedata
 
 from idlerwatch.diagnosis.classifier import UNFAMILIAR, UNIDENTIFIED
 from idlerwatch.diagnosis.faults import CONDITIONS, HEALTHY_LABELS, fault_of
@@ -10,8 +11,9 @@ HEALTHY = "healthy"
 
 
 def label_key(label: str) -> str:
-    """What spellings of one label share: `Outer race` is `outer_race`."""
-    return re.sub(r"[\s_-]+", "_", label.strip()).casefold()
+    """What spellings of one label share: `Outer race.` is `outer_race`."""
+    plain = unicodedata.normalize("NFKC", label).strip().removesuffix(".")
+    return re.sub(r"[\s_-]+", "_", plain).casefold()
 
 
 def part_of(label: str) -> str:

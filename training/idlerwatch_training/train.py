@@ -23,7 +23,7 @@ from idlerwatch_training.examples import SAMPLE_ROWS, Augmentation, Examples, fr
 from idlerwatch_training.export import export, load_weights
 from idlerwatch_training.fitting import FitProgress, Fitting, process_group, read_checkpoint
 from idlerwatch_training.foreign import CLIP_S
-from idlerwatch_training.labels import HEALTHY, Spellings, names_a_fault, part_of
+from idlerwatch_training.labels import HEALTHY, Spellings, label_key, names_a_fault, part_of
 from idlerwatch_training.manifest import Recording, completed
 from idlerwatch_training.model import Calibrated, Model
 from idlerwatch_training.networks import PaperNetwork
@@ -191,7 +191,7 @@ def _gather(job: TrainingJob, simulating: bool) -> dict[Recording, float]:
     """Every recording with its length. All are opened now, so a bad one stops the run early."""
     found = find_recordings(job.data) if job.data else []
     if job.healthy and job.healthy.suffix.lower() in (".csv", ".xlsx"):
-        found += [r for r in find_recordings(job.healthy) if not fault_of(r.label.strip())]
+        found += [r for r in find_recordings(job.healthy) if not fault_of(label_key(r.label))]
     elif job.healthy:
         found += [Recording(path, HEALTHY) for path in _healthy_files(job.healthy)]
     spell, geometry = Spellings(job.init.labels if job.init else None), job.geometry

@@ -1,5 +1,6 @@
 """The `idlerwatch` command. Each command imports what it needs when it runs, so help is quick."""
 
+import io
 import os
 import sys
 
@@ -22,6 +23,8 @@ for module in (service, hub, backup, analyze, training):
 def main() -> None:
     # The matrices here are small: BLAS threads would only spin and use memory.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the locale
     try:
         app(prog_name="idlerwatch")
     except (UserError, OSError) as error:
