@@ -105,8 +105,8 @@ def watch(hub, what, seconds):
         peak = max(peak, process.memory_info().rss)
     share = (sum(process.cpu_times()[:2]) - busy_s) / seconds
     print(
-        f"{what}: {share:.0%} of a core, at most {peak / 1e6:.0f} MB, "
-        f"{count_unknown(hub)} idlers unknown (load average {os.getloadavg()[0]:.1f})"
+        f"| {what} | {share:.0%} of a core, at most {peak / 1e6:.0f} MB, "
+        f"{count_unknown(hub)} idlers unknown (load average {os.getloadavg()[0]:.1f}) |"
     )
 
 
@@ -129,11 +129,11 @@ def time_pages(browser, hub):
                 page.goto(url + path, wait_until="commit")
                 times_ms.append(page.evaluate(WHEN_PAINTED, sign))
         median_ms, worst_ms = statistics.median(times_ms), max(times_ms)
-        print(f"{name}: {median_ms:.0f} ms with an empty cache, at worst {worst_ms:.0f} ms")
+        print(f"| {name} | {median_ms:.0f} ms with an empty cache, at worst {worst_ms:.0f} ms |")
     for path in ("/export/work-list.csv", "/export/planner.xlsx", "/metrics"):
         began_s = time.monotonic()
         size = len(hub.fetch(path))
-        print(f"{path}: {size / 1e3:.0f} kB in {1000 * (time.monotonic() - began_s):.0f} ms")
+        print(f"| `{path}` | {size / 1e3:.0f} kB in {1000 * (time.monotonic() - began_s):.0f} ms |")
 
 
 def main():
@@ -153,7 +153,8 @@ def main():
         time.sleep(HEARTBEAT_S)
         wait_until(lambda: len(hub.status()["idlers"]) == size.microphones, 120)
         wait_until(lambda: not count_unknown(hub), 120)
-        print(f"{size.microphones} microphones on {size.pcs} PCs")
+        print(f"{size.microphones} microphones on {size.pcs} PCs\n")
+        print("| Figure | Result |\n|---|---|")
         watch(hub, "No page open", size.seconds)
         with chromium() as browser:
             time_pages(browser, hub)

@@ -162,13 +162,19 @@ def main():
     options = parser.parse_args()
     live = measure(options.microphones, options.seconds, options.kind)
     many = live.many
-    print(f"{many.microphones} microphones ({options.kind}), {many.seconds} s, simulated sound")
-    print(f"windows received      {many.windows}")
-    print(f"dropped               {many.dropped} by the daemon's count, {many.missing} missing")
-    print(f"window to subscriber  {many.median_ms:.0f} ms median, {many.p99_ms:.0f} ms at p99")
-    print(f"processor             {many.cores:.2f} cores")
-    print(f"PSS, one microphone   {live.one.pss_mb:.0f} MB (RSS {live.one.rss_mb:.0f} MB)")
-    print(f"PSS, each further     {live.mb_per_further_microphone:.2f} MB ({many.pss_mb:.0f} MB)")
+    figures = {
+        "Windows received": f"{many.windows:,}",
+        "Windows dropped": f"{many.dropped} by the daemon's count, {many.missing} missing",
+        "Window to subscriber": f"{many.median_ms:.0f} ms median, {many.p99_ms:.0f} ms at p99",
+        "Processor": f"{many.cores:.2f} cores",
+        "Memory (PSS), one microphone": f"{live.one.pss_mb:.0f} MB (RSS {live.one.rss_mb:.0f} MB)",
+        "Memory (PSS), all": f"{many.pss_mb:.0f} MB (RSS {many.rss_mb:.0f} MB)",
+        "Memory (PSS), each further microphone": f"{live.mb_per_further_microphone:.2f} MB",
+    }
+    print(f"{many.microphones} microphones ({options.kind}), {many.seconds} s, simulated sound\n")
+    print("| Figure | Result |\n|---|---|")
+    for name, figure in figures.items():
+        print(f"| {name} | {figure} |")
 
 
 if __name__ == "__main__":

@@ -41,7 +41,7 @@ def kept(site):
     return [clip.entry.event.id for clip in site.history.clips.all()]
 
 
-@settings(derandomize=True, max_examples=15, deadline=None)
+@settings(max_examples=15)
 @given(st.lists(st.tuples(st.integers(1, 200), st.integers(0, 100)), min_size=1, max_size=6))
 def test_every_roll_up_holds_the_same_seconds_and_peak(tmp_path_factory, runs):
     site, time = FakeSite(tmp_path_factory.mktemp("history")), START

@@ -166,7 +166,7 @@ def test_two_faults_near_the_boundary_stay_two(far):
     assert list(reporters(site).values()).count(None) == 2
 
 
-@settings(derandomize=True, max_examples=200, deadline=None)
+@settings(max_examples=200)
 @given(st.lists(st.tuples(st.sampled_from("abc"), st.sampled_from([0, 50, 55, 90])), max_size=8))
 def test_joining_never_leaves_a_fault_without_a_reporter(belt):
     site = site_with(*(state(f"m{at}", node, severity=s) for at, (node, s) in enumerate(belt)))

@@ -27,7 +27,7 @@ def filled(path, *messages):
     return outbox
 
 
-@settings(derandomize=True, deadline=None, max_examples=30)
+@settings(max_examples=30)
 @given(
     st.lists(st.sampled_from(["routine", "routine", "urgent", "deliver", "restart"]), min_size=9)
 )

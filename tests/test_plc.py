@@ -147,7 +147,7 @@ ANY_JSON = st.recursive(
 )
 
 
-@settings(derandomize=True, max_examples=200, deadline=None)
+@settings(max_examples=200)
 @given(st.sampled_from([{}, BY_ID, {"speed_path": "values[0]"}, {"speed_path": "$..v"}]), ANY_JSON)
 def test_no_payload_gives_an_impossible_speed(keys, message):
     plc = Clocked(PlcSettings(speed_topic="data", **keys))

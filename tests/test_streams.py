@@ -146,5 +146,5 @@ def test_a_file_loops_with_only_the_channels_it_has(tmp_path):
     blocks = take(source, 5, channels=(2, 3))[::BLOCKS_PER_WINDOW]
     assert [set(block) for block in blocks] == [{2}] * 5
     assert [block[2].mean() for block in blocks] == [0.25, 0.5, 0.25, 0.5, 0.25]
-    with pytest.raises(UserError, match="its last channel is 2"):
+    with pytest.raises(UserError, match="it has only 2 channel"):
         take(source, channels=(3,))

@@ -72,7 +72,7 @@ def test_a_stall_costs_its_own_seconds_and_the_delay_is_then_made_up():
     assert windows[-1].age_s < 0.25
 
 
-@settings(derandomize=True, max_examples=100, deadline=None)
+@settings(max_examples=100)
 @given(
     st.floats(0.5, 4),
     st.floats(0, 3),

@@ -62,7 +62,7 @@ def capture(wanted: str, channels: list[int]) -> None:
     width = min(device["max_input_channels"], max(MAX_CHANNELS, *channels))
     channels = [channel for channel in channels if channel <= width]
     if not channels:
-        raise UserError(f"its last channel is {width}")
+        raise UserError(f"it has only {width} channel(s); correct `channel`")
     blocks: queue.Queue[tuple[bytes, bool]] = queue.Queue(QUEUED_BLOCKS)
     lost, called_s, caught_up_s = False, math.inf, 0.0
 

@@ -48,7 +48,7 @@ class Source(Protocol):
 def pick(sound: Array, channels: tuple[int, ...]) -> Channels:
     """Copies, so that neither the other channels nor the decoder's buffers are kept alive."""
     if min(channels) > len(sound):
-        raise UserError(f"its last channel is {len(sound)}")
+        raise UserError(f"it has only {len(sound)} channel(s); correct `channel`")
     return {channel: sound[channel - 1].copy() for channel in channels if channel <= len(sound)}
 
 

@@ -26,7 +26,10 @@ def backup(
     config: ConfigFile = DEFAULT_CONFIG,
     force: Annotated[bool, typer.Option("--force", help="Replace FILE if it exists.")] = False,
 ) -> None:
-    """Save alarms, baselines, history, clips and unsent events. The daemon may keep running."""
+    """Save the data folder as one ZIP file.
+
+    It holds alarms, baselines, history, clips and unsent events. The daemon may keep running.
+    """
     from idlerwatch.storage.backup import back_up
 
     if file.is_dir() or not file.absolute().parent.is_dir():

@@ -12,13 +12,16 @@ from idlerwatch.core.errors import UserError
 
 commands = typer.Typer()
 
-DEFAULT_CONFIG = Path("/etc/idlerwatch/hub.toml")
+DEFAULT_HUB_CONFIG = Path("/etc/idlerwatch/hub.toml")
 HubFile = Annotated[Path, typer.Option("--config", "-c", help="A site file without conveyors.")]
 
 
 @commands.command()
-def hub(config: HubFile = DEFAULT_CONFIG) -> None:
-    """Serve one dashboard, history and work list for every PC of a site. SIGHUP reloads."""
+def hub(config: HubFile = DEFAULT_HUB_CONFIG) -> None:
+    """Serve one dashboard for all the PCs of a site.
+
+    It keeps their history and work list too. SIGHUP reloads.
+    """
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until there is something to reload
     from idlerwatch.service.hub import run
 

@@ -71,7 +71,7 @@ def check(
     config: ConfigFile = DEFAULT_CONFIG,
     offline: Annotated[bool, typer.Option("--offline", help="Only validate the files.")] = False,
 ) -> None:
-    """Validate a configuration, then try each microphone and the broker."""
+    """Check the configuration, microphones, broker and PLC."""
     if describes_a_hub(read_toml(config)):
         return check_hub(config, offline)
     from idlerwatch.cli.tables import print_columns
@@ -96,7 +96,7 @@ def status(
     config: ConfigFile = DEFAULT_CONFIG,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
-    """Show each idler, microphone and broker link of the running daemon."""
+    """Show the running daemon's idlers and broker links."""
     from idlerwatch.service.status import ask
 
     report = ask(find_data_dir(config))
@@ -112,7 +112,7 @@ def status(
 
 @commands.command()
 def devices() -> None:
-    """List the sound inputs, by the names to use in the configuration."""
+    """List the sound inputs, by the names to configure."""
     from idlerwatch.audio.device import list_devices
     from idlerwatch.cli.tables import print_columns
 
@@ -126,7 +126,9 @@ def devices() -> None:
 def record(
     out_dir: Annotated[Path, typer.Argument(help="The data set. Files go to OUT_DIR/LABEL/.")],
     label: Annotated[str, typer.Option(help="What is being heard, such as outer_race.")],
-    seconds: Annotated[int, typer.Option(min=1, max=LONGEST_RECORDING_S)] = 60,
+    seconds: Annotated[
+        int, typer.Option(min=1, max=LONGEST_RECORDING_S, help="How long to record.")
+    ] = 60,
     config: Annotated[Path | None, typer.Option(help="Record this site's idlers.")] = None,
     idler: Annotated[
         list[str] | None, typer.Option(help="With --config: only this idler. Repeatable.")

@@ -64,7 +64,7 @@ def try_sparkplug(
             )
         if not connection.states_refusals and not _comes_back(connection, own):
             raise LinkError(
-                f"{own} does not come back from the broker, which reports no refusals; let this "
+                f"the broker is not passing on {own}, though it reports no refusal; let this "
                 f"node write and read {rule} in its access rules"
             )
     topics = [own, *(f"{own}/{device_name(*key)}" for key in idlers)]

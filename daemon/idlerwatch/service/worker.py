@@ -41,7 +41,7 @@ CALLS_S = 0.02
 """The most time that calls get between two late ticks."""
 COLLECT_S = 10
 """Each reconnection leaves PyAV's buffers in a reference cycle, too small for Python to notice."""
-RESTING = "This PC is overloaded, so its conveyors are being judged in turn; give it fewer idlers."
+RESTING = "This PC is overloaded, so conveyors are judged in turn; move some idlers to another PC."
 
 
 class Worker:
