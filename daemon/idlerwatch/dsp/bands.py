@@ -6,6 +6,7 @@ import numpy as np
 import scipy.fft
 
 from idlerwatch import RATE_HZ
+from idlerwatch.dsp.framing import frames_of
 from idlerwatch.dsp.types import Array
 
 FRAME_RATE_HZ = 1440
@@ -27,8 +28,10 @@ _EDGE_FRAMES = 4
 _EDGE = _EDGE_FRAMES * RATE_HZ // FRAME_RATE_HZ
 _FADE = (np.sin(np.linspace(0, np.pi / 2, _EDGE)) ** 2).astype(np.float32)
 _BAND_SHAPE = np.sin(np.pi * (np.arange(FRAME_RATE_HZ) + 0.5) / FRAME_RATE_HZ).astype(np.float32)
-_LOWER_HALF, _UPPER_HALF = _BAND_SHAPE.repeat(2).reshape(2, -1)
+_BAND_SHAPE = _BAND_SHAPE.repeat(2)
 """A band's sine-shaped gain, twice for each bin: for its real and its imaginary part."""
+_UNIT_POWER = (4 * DENSITY_STEP_HZ / FRAME_RATE_HZ) ** 0.5 / RATE_HZ
+"""The gain that gives whitened noise a mean power of 1 in every band."""
 _USED_HZ = slice(LOWEST_HZ, LOWEST_HZ + (BAND_COUNT + 1) * BAND_STEP_HZ)
 _USED_STEPS = slice(_USED_HZ.start // DENSITY_STEP_HZ, _USED_HZ.stop // DENSITY_STEP_HZ)
 
@@ -57,15 +60,16 @@ def split_bands(windows: Array) -> Bands:
     With X = FT(window), a band's envelope is |IFT(sine(f) X(f) / sqrt(density(f)))| over its own
     `FRAME_RATE_HZ` bins. That is its analytic signal, without the samples that it does not need.
     """
-    spectrum = scipy.fft.rfft(_centred_and_faded(windows), norm="forward")[..., : RATE_HZ // 2]
+    spectrum = scipy.fft.rfft(_centred_and_faded(windows))[..., : RATE_HZ // 2]
     steps = spectrum.view(np.float32).reshape(*windows.shape[:-1], DENSITY_BINS, -1)
-    density = 2 * np.einsum("...i,...i->...", steps, steps)
+    density = np.einsum("...i,...i->...", steps, steps) * (2 / RATE_HZ**2)
 
     floor = EMPTY_BAND * density.max(axis=-1, keepdims=True) + np.float32(1e-30)
-    gains = np.sqrt(4 * DENSITY_STEP_HZ / FRAME_RATE_HZ / (density[..., _USED_STEPS] + floor))
+    gains = _UNIT_POWER / np.sqrt(density[..., _USED_STEPS] + floor)
     white = gains.repeat(steps.shape[-1], axis=-1)
     white *= spectrum[..., _USED_HZ].view(np.float32)
-    amplitude = np.abs(scipy.fft.ifft(_cut_bands(white), norm="forward", overwrite_x=True))
+    bands = frames_of(white, 2 * FRAME_RATE_HZ, 2 * BAND_STEP_HZ) * _BAND_SHAPE
+    amplitude = np.abs(scipy.fft.ifft(bands.view(np.complex64), norm="forward", overwrite_x=True))
     # The faded ends would be a dip in every second, so the frames beside them stand in.
     amplitude[..., :_EDGE_FRAMES] = amplitude[..., _EDGE_FRAMES : 2 * _EDGE_FRAMES]
     amplitude[..., -_EDGE_FRAMES:] = amplitude[..., -2 * _EDGE_FRAMES : -_EDGE_FRAMES]
@@ -78,15 +82,3 @@ def _centred_and_faded(windows: Array) -> Array:
     faded[..., :_EDGE] *= _FADE
     faded[..., -_EDGE:] *= _FADE[::-1]
     return faded
-
-
-def _cut_bands(parts: Array) -> Array:
-    """(..., BAND_COUNT, FRAME_RATE_HZ) complex bands, from the `_USED_HZ` of a spectrum.
-
-    `parts` holds each bin's real and imaginary part in turn. Bands overlap by half.
-    """
-    halves = parts.reshape(*parts.shape[:-1], BAND_COUNT + 1, -1)
-    bands = np.empty((*parts.shape[:-1], BAND_COUNT, 2 * FRAME_RATE_HZ), np.float32)
-    np.multiply(halves[..., :-1, :], _LOWER_HALF, out=bands[..., :FRAME_RATE_HZ])
-    np.multiply(halves[..., 1:, :], _UPPER_HALF, out=bands[..., FRAME_RATE_HZ:])
-    return bands.view(np.complex64)

@@ -5,11 +5,13 @@ from functools import cache
 
 import numpy as np
 
-from idlerwatch.dsp.spectrogram import weighted_stft
+from idlerwatch.dsp.spectrogram import BIN_HZ, weighted_stft
 from idlerwatch.dsp.types import Array
 from idlerwatch.dsp.weighting import Weighting
 
 SPECTROGRAM_BINS, SPECTRUM_BINS, TIMBRE_BINS = 64, 128, 40
+SPECTROGRAM_KNEE, SPECTRUM_KNEE, TIMBRE_KNEE = 20, 28, 4
+"""The bin from which `pooling` widens its bands. Trained models depend on all six numbers."""
 FLOOR = 1e-7
 """Power this far (70 dB) below the window's mean says more about the recorder than the idler."""
 
@@ -57,14 +59,15 @@ def spectrogram(front_end: FrontEnd, windows: Array, bins: int = SPECTROGRAM_BIN
     if not front_end.compact:
         return magnitudes
     power = np.square(magnitudes, out=magnitudes)
-    return level_free_log(power @ pooling(power.shape[-1], bins, 20))
+    pooled = power.reshape(-1, len(BIN_HZ)) @ pooling(len(BIN_HZ), bins, SPECTROGRAM_KNEE)
+    return level_free_log(pooled.reshape(*power.shape[:-1], bins))
 
 
 def timbre(density: Array) -> Array:
     """(n, TIMBRE_BINS) coarse shape of `Bands.density`, by which a model knows familiar sound."""
-    return level_free_log(density @ pooling(density.shape[-1], TIMBRE_BINS, 4))
+    return level_free_log(density @ pooling(density.shape[-1], TIMBRE_BINS, TIMBRE_KNEE))
 
 
 def spectrum(density: Array) -> Array:
     """(n, SPECTRUM_BINS) finer shape of `Bands.density`: the `level_free_log` of its bands."""
-    return level_free_log(density @ pooling(density.shape[-1], SPECTRUM_BINS, 28))
+    return level_free_log(density @ pooling(density.shape[-1], SPECTRUM_BINS, SPECTRUM_KNEE))

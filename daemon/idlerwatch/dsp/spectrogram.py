@@ -4,14 +4,14 @@ from functools import cache
 
 import numpy as np
 import scipy.fft
-from numpy.lib.stride_tricks import sliding_window_view
 
 from idlerwatch import RATE_HZ
+from idlerwatch.dsp.framing import frames_of
 from idlerwatch.dsp.types import Array
 from idlerwatch.dsp.weighting import Weighting, weighting_gain
 
-FRAME = 1024
-PAPER_HOP = 124
+FRAME, PAPER_HOP = 1024, 124
+"""In samples. The paper's frames overlap by 900."""
 BIN_HZ = np.arange(1, FRAME // 2 + 1) * RATE_HZ / FRAME
 """Without the bin at 0 Hz there are 512, which the paper's 31 bands cover exactly."""
 
@@ -28,9 +28,10 @@ def _gains(weighting: Weighting) -> Array:
 def weighted_stft(windows: Array, *, hop: int, weighting: Weighting) -> Array:
     """(..., frames, 512) magnitudes of (..., samples) sound, times the weighting's gain.
 
-    This is equation 1 of the DSA paper. A test holds it equal to SciPy's slower STFT.
+    That is gain(f) |FT(hann * frame)|, equation 1 of the DSA paper. A test holds it equal to
+    SciPy's STFT, which takes several times as long.
     """
-    frames = sliding_window_view(windows, FRAME, axis=-1)[..., ::hop, :]
+    frames = frames_of(windows, FRAME, hop)
     magnitudes = np.empty((*frames.shape[:-1], len(BIN_HZ)), np.float32)
     for start in range(0, frames.shape[-2], _CACHED_FRAMES):
         some = np.s_[..., start : start + _CACHED_FRAMES, :]
