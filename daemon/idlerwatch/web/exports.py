@@ -11,8 +11,9 @@ from idlerwatch.reports import views
 from idlerwatch.reports.spreadsheets import BOM, csv_text
 from idlerwatch.reports.work_list import WorkItem
 from idlerwatch.storage.clips import Clip, Clips
-from idlerwatch.storage.history import LAST_NUMBER, History
+from idlerwatch.storage.history import History
 from idlerwatch.storage.history_records import LogEntry, LogFilter
+from idlerwatch.storage.history_tables import LAST_NUMBER
 
 FIRST_COLUMNS = (
     *("time", "conveyor", "idler", "condition", "held", "fault", "stage", "severity"),

@@ -9,8 +9,7 @@ from pydantic import Field, model_validator
 from idlerwatch.core.messages import Condition
 from idlerwatch.core.settings import Strict
 from idlerwatch.reports.planner import Order, Period
-from idlerwatch.storage.history import LAST_NUMBER
-from idlerwatch.storage.history_tables import ROLL_UPS
+from idlerwatch.storage.history_tables import LAST_NUMBER, ROLL_UPS
 
 EARLIEST, LATEST = date(1970, 1, 2), date(9998, 12, 31)
 """Any date between these has a start and an end in every time zone."""
