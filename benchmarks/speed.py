@@ -35,6 +35,7 @@ LAYOUT = Layout(
     frame_spacing_m=1.5,
 )
 LONE = Layout("cv", (Microphone("m0", PAPER_IDLER),))
+LONE_REPLAY = "One microphone through `replay`, healthy"
 FAST_IDLER = Geometry(bearing="6308", belt_speed_m_s=6.5, roller_diameter_mm=159)
 TURNS, TURN_S = 12, 20
 """The methods take turns, so that a busy moment is shared. The first seconds count too."""
@@ -92,9 +93,7 @@ def main():
             "Samples to label, one microphone": labelling(
                 Classifier(), PAPER_IDLER, idler_sound("A22"), 1
             ),
-            "One microphone through `replay`, healthy": replaying(
-                Path(folder, "c.wav"), idler_sound("A0"), LONE
-            ),
+            LONE_REPLAY: replaying(Path(folder, "c.wav"), idler_sound("A0"), LONE),
             "One microphone, healthy": diagnosing("A0", PAPER_IDLER),
             "One microphone, failing": diagnosing("A32", PAPER_IDLER),
             "One microphone, 6308 at 6.5 m/s": diagnosing("A0", FAST_IDLER, FAST_IDLER),
@@ -114,7 +113,9 @@ def main():
     print("| What | Times cheaper | ms a window | 99th percentile |\n|---|---|---|---|")
     for name, times in times_ms.items():
         mean, worst = np.mean(times), np.quantile(times, 0.99)
-        print(f"| {name} | {reference_ms / mean:.1f} | {mean:.2f} | {worst:.1f} |")
+        # A lone microphone's replay works 16 seconds at a time, so a second has no time of its own.
+        shown = "-" if name == LONE_REPLAY else f"{worst:.1f}"
+        print(f"| {name} | {reference_ms / mean:.1f} | {mean:.2f} | {shown} |")
 
 
 if __name__ == "__main__":

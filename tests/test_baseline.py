@@ -8,12 +8,13 @@ import scipy.fft
 
 from idlerwatch import RATE_HZ
 from idlerwatch.core.errors import UserError
+from idlerwatch.diagnosis import normal_levels
 from idlerwatch.diagnosis.conveyor import Conveyor
-from idlerwatch.diagnosis.normal_levels import LEARNING_S, NormalLevels
+from idlerwatch.diagnosis.normal_levels import CREEP_DB_PER_S, LEARNING_S, NormalLevels
 from idlerwatch.dsp.levels import BRIGHT_BANDS, LEVEL_COUNT
 from scenes import WARM_UP_S, Line, conditions, hear, idler, last, layout, monitor, seconds, starter
 
-DAY_S = 86_400
+DAY_S, PACE = 86_400, 100
 
 
 def brighter(window, gain_db=6):
@@ -40,16 +41,12 @@ def test_more_treble_on_a_lone_microphone_is_followed():
 
 
 class Seasons:
-    """Four microphones' normal levels through days, at a hundred times the usual pace."""
+    """Microphones' normal levels through days, at `pace` times the usual pace."""
 
-    PACE = 100
-
-    def __init__(self, monkeypatch, first_db, count=4):
-        import idlerwatch.diagnosis.normal_levels as module
-
+    def __init__(self, monkeypatch, first_db, count=4, pace=PACE):
         for name in ("FALL_S", "SHARED_S"):
-            monkeypatch.setattr(module, name, getattr(module, name) / self.PACE)
-        monkeypatch.setattr(module, "CREEP_DB_PER_S", module.CREEP_DB_PER_S * self.PACE)
+            monkeypatch.setattr(normal_levels, name, getattr(normal_levels, name) / pace)
+        monkeypatch.setattr(normal_levels, "CREEP_DB_PER_S", CREEP_DB_PER_S * pace)
         self.normal, self._count = NormalLevels(count), count
         for _ in range(LEARNING_S):
             self.step(first_db)
@@ -65,32 +62,31 @@ class Seasons:
 
 
 @pytest.mark.parametrize(("count", "season_db_per_week"), [(4, 1.0), (1, 0.2)])
-def test_a_season_is_followed_and_a_decibel_a_week_is_not(monkeypatch, count, season_db_per_week):
-    monkeypatch.setattr(Seasons, "PACE", 500)
-    for fault_db_per_week, flagged in ((0, False), (1, True)):
-        seasons = Seasons(monkeypatch, 0, count)
-        for weeks in np.arange(0, 6, Seasons.PACE / 7 / DAY_S):
-            bright_db = np.full(count, season_db_per_week * weeks)
-            bright_db[0] += fault_db_per_week * weeks
-            rise_db = seasons.step(bright_db)
-        assert (rise_db[0] > 4) == flagged and (rise_db[1:] < 1).all()
-        monkeypatch.undo()
-        monkeypatch.setattr(Seasons, "PACE", 500)
+@pytest.mark.parametrize(("fault_db_per_week", "flagged"), [(0, False), (1, True)])
+def test_a_season_is_followed_and_a_decibel_a_week_is_not(
+    monkeypatch, count, season_db_per_week, fault_db_per_week, flagged
+):
+    seasons = Seasons(monkeypatch, 0, count, pace := 5 * PACE)
+    for weeks in np.arange(0, 6, pace / 7 / DAY_S):
+        bright_db = np.full(count, season_db_per_week * weeks)
+        bright_db[0] += fault_db_per_week * weeks
+        rise_db = seasons.step(bright_db)
+    assert (rise_db[0] > 4) == flagged and (rise_db[1:] < 1).all()
 
 
 def test_rain_at_the_first_start_does_not_hide_a_later_jam(monkeypatch):
     seasons = Seasons(monkeypatch, first_db=15, count=1)
-    for _ in range(3600 // Seasons.PACE):
+    for _ in range(3600 // PACE):
         seasons.step(0)
     assert seasons.step(10)[0] > 7
 
 
 def test_a_jam_that_begins_in_long_rain_shows_when_it_ends(monkeypatch):
     seasons = Seasons(monkeypatch, first_db=0)
-    for _ in range(DAY_S // 4 // Seasons.PACE):
+    for _ in range(DAY_S // 4 // PACE):
         rise_db = seasons.step(12)
     assert rise_db.max() < 1
-    for _ in range(3600 // Seasons.PACE):
+    for _ in range(3600 // PACE):
         rise_db = seasons.step([10, 0, 0, 0])
     assert rise_db[0] > 5 and rise_db[1:].max() < 1
 

@@ -53,7 +53,7 @@ def test_padding_is_harmless_and_breaking_off_is_reported(tmp_path, kind):
 
 @pytest.mark.parametrize("kind", ["wav", "flac", "aiff"])
 def test_more_sound_than_the_header_claims_is_reported(tmp_path, kind):
-    assert "state" in read(tmp_path, kind, 2 * encoded(tmp_path, kind))[1]
+    assert " state" in read(tmp_path, kind, 2 * encoded(tmp_path, kind))[1]
 
 
 @pytest.mark.parametrize("size", [0, 2 * RATE_HZ])
@@ -93,6 +93,14 @@ def test_a_folder_gives_linked_and_oddly_named_recordings_and_names_the_rest(tmp
     (walk / "notes.txt").write_text("north side")
     assert recordings_in(walk) == [walk / "a.3ga", walk / "linked" / "b.wav"]
     assert expand([walk]) == (recordings_in(walk), [walk / "notes.txt"], [])
+
+
+@pytest.mark.parametrize(("channels", "kind"), [(1, "f4"), (2, "f4"), (3, "i2"), (9, "i2")])
+def test_every_sample_reaches_its_own_channel_and_second(tmp_path, channels, kind):
+    steps = np.random.default_rng(0).integers(-9999, 9999, (5 * RATE_HZ // 2, channels))
+    stored = steps if kind == "i2" else steps / 32768
+    scipy.io.wavfile.write(path := tmp_path / "a.wav", RATE_HZ, stored.astype(kind))
+    assert np.array_equal(32768 * np.hstack(list(read_windows(path))), steps[: 2 * RATE_HZ].T)
 
 
 def test_too_many_channels_are_named_as_the_cause(tmp_path):

@@ -11,8 +11,9 @@ from idlerwatch.dsp.bands import BAND_CENTRES_HZ, FRAME_RATE_HZ, split_bands
 from idlerwatch.dsp.comb import Comb, CombBank, Lines, significance
 from idlerwatch.dsp.envelope import envelope_spectrum, envsi, hilbert_envelope
 from idlerwatch.dsp.fold import fold
+from idlerwatch.dsp.framing import frames_of
 from idlerwatch.dsp.knocks import frames_by_travel, knock_envelopes, sample_at
-from idlerwatch.dsp.modulation import Spectra
+from idlerwatch.dsp.modulation import PackedSpectra, Spectra
 from idlerwatch.dsp.separation import griffin_lim, istft, separate, stft
 from idlerwatch.dsp.spikes import limit_spikes
 from idlerwatch.dsp.stable import alpha_stable, estimate_alpha, impulses
@@ -65,11 +66,18 @@ def test_griffin_lim_approaches_the_spectrogram():
     assert error(30) < 0.3 * np.linalg.norm(target)
 
 
+def test_the_hilbert_envelope_of_a_modulated_tone_is_its_modulation():
+    angles = 2 * np.pi * np.arange(1000) / 1000
+    modulation = 1 + 0.5 * np.cos(7 * angles)
+    assert np.allclose(hilbert_envelope(modulation * np.sin(200 * angles)), modulation)
+
+
 @quick
-@given(st.integers(8, 500))
-def test_hilbert_envelope_agrees_with_scipy(size):
-    signal = noise(2, size).astype(float)
-    assert np.allclose(hilbert_envelope(signal), np.abs(scipy.signal.hilbert(signal)))
+@given(st.integers(20, 200), st.integers(1, 20), st.integers(1, 30))
+def test_frames_are_numpys_sliding_windows(samples, size, hop):
+    signal = noise(2, 2 * samples)[:, ::2]
+    expected = np.lib.stride_tricks.sliding_window_view(signal, size, axis=-1)[:, ::hop]
+    assert np.array_equal(frames_of(signal, size, hop), expected)
 
 
 def test_envsi_is_the_share_of_energy_at_the_harmonics():
@@ -148,6 +156,25 @@ def test_averaged_spectra_know_how_much_their_noise_scatters():
     for count, each in enumerate(later, 2):
         average = average.blend(each, 1 / min(count, 6))
     assert average.ratio.std() == pytest.approx(average.looks**-0.5, rel=0.15)
+
+
+def test_the_bank_scores_faint_lines_as_each_comb_measures_them():
+    spectra = spectra_of(noise(3, 7200))
+    spectra = spectra.with_ratio(spectra.ratio.clip(max=5))  # higher bins count for less
+    combs = [Comb(rate_hz, 1, 8, 0.01, 0.002) for rate_hz in (7.3, 21.9, 38.4)]
+    expected = np.array([Lines.of(spectra, comb).deviations for comb in combs])
+    assert CombBank(combs, 10, 3600).scores(spectra) == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_slow_average_does_not_drift_by_being_packed():
+    exact = spectra_of(noise(2, 7200))
+    packed = PackedSpectra.of(exact)
+    for seed in range(1, 200):
+        look = spectra_of(noise(2, 7200, seed=seed))
+        exact = exact.blend(look, 1 / 60)
+        packed = PackedSpectra.of(packed.unpack().blend(look, 1 / 60))
+    assert packed.steps.ratio.nbytes == exact.ratio.nbytes / 2
+    assert np.allclose(packed.unpack().ratio, exact.ratio, rtol=3e-3)
 
 
 def test_significance_matches_the_gamma_distribution():

@@ -9,7 +9,7 @@ from idlerwatch.diagnosis.classifier_inputs import InputMaker
 from idlerwatch.diagnosis.geometry import PAPER_IDLER, Geometry
 from idlerwatch.dsp.bands import split_bands
 from idlerwatch.dsp.features import FrontEnd
-from idlerwatch.dsp.features_lines import STEP
+from idlerwatch.dsp.features_lines import AXIS_STEP
 from idlerwatch.dsp.features_rhythm import COMBS, LOWEST_ORDER, ORDER_BIN_STEPS, comb_depths
 from idlerwatch.dsp.spectrogram import BIN_HZ, PAPER_HOP, weighted_stft
 from idlerwatch.dsp.weighting import weighting_gain
@@ -87,7 +87,7 @@ def swelling(rate_hz, depth, seconds=4):
 @pytest.mark.parametrize("turn_hz", [4.0, 9.0, 25.0])
 def test_a_rhythm_shows_at_its_order_whatever_the_speed(turn_hz):
     orders = heard(swelling(3.3 * turn_hz, 0.3), Geometry(rpm=60 * turn_hz))["orders"][-1]
-    order = LOWEST_ORDER * np.exp(STEP * ORDER_BIN_STEPS * (orders.argmax() + 0.5))
+    order = LOWEST_ORDER * np.exp(AXIS_STEP * ORDER_BIN_STEPS * (orders.argmax() + 0.5))
     assert order == pytest.approx(3.3, rel=0.03)
 
 

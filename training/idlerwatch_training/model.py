@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from idlerwatch.dsp.features import TIMBRE_BINS, FrontEnd
-from idlerwatch.dsp.features_lines import GROUPS
+from idlerwatch.dsp.features_lines import OCTAVES
 from idlerwatch.dsp.features_rhythm import COMBS, KNOWN
 from idlerwatch_training.networks import DefaultNetwork, PaperNetwork, Shape, TensorInputs
 
@@ -49,7 +49,7 @@ class Model(Calibrated):
 
     def knocking(self, inputs: TensorInputs, rhythms: Tensor) -> Tensor:
         """(batch, len(COMBS)) probability that each comb knocks deeper than `KNOCKING_DEPTH`."""
-        depths = inputs["combs"][..., -GROUPS:].amax(dim=2)  # as ln(1 + 10 depth)
+        depths = inputs["combs"][..., -OCTAVES:].amax(dim=2)  # as ln(1 + 10 depth)
         depths = torch.cat([depths[:, :-1], depths.amax(dim=1, keepdim=True)], dim=1)
         return rhythms.softmax(1)[:, : len(COMBS)] * (depths > math.log1p(10 * KNOCKING_DEPTH))
 

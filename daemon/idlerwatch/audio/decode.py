@@ -28,6 +28,8 @@ MOST_CHANNELS = 64
 """FFmpeg's resampler takes no more."""
 LIVE_PACKET_BYTES, BULK_PACKET_BYTES = 1 << 14, 1 << 18
 """For WAV files. Small packets cost time, and large ones cost memory for each open file."""
+LONG_FILE_BYTES = 1 << 22
+"""FFmpeg probes the whole first packet, so large packets pay only in a file longer than this."""
 
 T = TypeVar("T")
 _LENIENT_TAGS = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
@@ -54,10 +56,10 @@ def cut_windows(frames: Iterable[av.AudioFrame], length: int = RATE_HZ) -> Itera
     # Packed samples, because PyAV cannot address the planes of eight or more channels. One thread,
     # because a forked process hangs when it frees a resampler whose threads it did not inherit.
     resampler = av.AudioResampler(format="flt", rate=RATE_HZ, threads=1)
-    filled = 0
+    filled = 0  # the windows are filled here, which saves the resampler's own copy of them
     for frame in _resampled(frames, resampler):
         channels = frame.layout.nb_channels
-        packed = np.frombuffer(frame.planes[0], np.float32, frame.samples * channels)
+        packed = np.frombuffer(memoryview(frame.planes[0]), np.float32, frame.samples * channels)
         samples = packed.reshape(-1, channels)
         while len(samples):
             if not filled:
@@ -97,7 +99,8 @@ def open_recording(
     if path.suffix.lower() == ".wav":
         options["max_probe_packets"] = "1"  # or FFmpeg spends 10 ms looking for hidden S/PDIF
         options["analyzeduration"] = "1"  # or it holds on to seconds of packets that it probed
-        options["max_size"] = str(packet_bytes)
+        long = path.stat().st_size > LONG_FILE_BYTES
+        options["max_size"] = str(packet_bytes if long else min(packet_bytes, LIVE_PACKET_BYTES))
     try:
         if wav_overruns(path):
             options["ignore_length"] = "1"

@@ -20,17 +20,17 @@ from idlerwatch.diagnosis.detector import (
 from idlerwatch.diagnosis.measurements import Measurements
 from idlerwatch.diagnosis.normal_levels import NormalLevels
 from idlerwatch.diagnosis.speed import SpeedTracker
-from idlerwatch.dsp.bands import BAND_CENTRES_HZ
+from idlerwatch.dsp.bands import BAND_CENTRES_HZ, BAND_STEP_HZ
 from idlerwatch.dsp.knocks import NARROW_GROUPS
 from idlerwatch.dsp.levels import EDGES_HZ, FAULT_BANDS, LEVEL_COUNT, total_db
 from idlerwatch.dsp.types import Array
 
-SMOOTHING_S, LEAST_S = 7, 5
+MEDIAN_S, FIRST_MEDIAN_S = 7, 5
 """The median of this many seconds ignores splices and rocks. It starts with the second figure."""
 DEVIATES_DB, STILL_DEVIATES_DB = 4.0, 3.0
 """A healthy microphone stays within about 2 dB of its normal, once load is allowed for."""
 
-NEIGHBOURS = 4
+WEATHER_NEIGHBOURS = 4
 """Microphones on either side that say what the weather is. Further off it may be another."""
 LOCAL_DB, LONE_DB = 8.0, 13.0
 """Weather differs by several dB from one microphone to the next. New sound is a microphone's own
@@ -40,6 +40,10 @@ HISS_BANDS, JAM_BANDS = 3, 8
 STEADY_DB, SMOOTH = 1.2, 1.3
 """A rubbing belt keeps within this range from second to second, and its envelope varies no more
 than this many times as much as steady noise's. Rain, wind and traffic do not."""
+SMOOTH_QUANTILE = 0.4
+"""Of the groups that have risen. The belt's own sway roughens the lower ones."""
+RUBBING_SHARE = 2 / 3
+"""Of the seconds since a change. Rocks and splices hide a rubbing sound in some of them."""
 
 LASTS_S = 25
 """Trucks and falling rock have passed by then."""
@@ -55,10 +59,12 @@ SAME_SOUND = (0.3, 2.5)
 sound has only become louder, as behind a new windscreen."""
 SHELF_DB, MOST_SHELF_DB = 3.0, 10.0
 """Such a change reaches the top of the spectrum to within the first, and stays under the second."""
+SAME_SOUND_UNTIL_S = 3 * LASTS_S
+"""Later than this, the rhythms' averages no longer show what the change did to their lines."""
 
 _CENTRES_HZ = np.sqrt(EDGES_HZ[1:] * EDGES_HZ[:-1])[FAULT_BANDS]
 _GROUP_OF_BAND = np.searchsorted(
-    [BAND_CENTRES_HZ[end - 1] + 360 for _, end in NARROW_GROUPS[:-1]], _CENTRES_HZ
+    [BAND_CENTRES_HZ[end - 1] + BAND_STEP_HZ / 2 for _, end in NARROW_GROUPS[:-1]], _CENTRES_HZ
 )
 
 
@@ -102,12 +108,14 @@ class BaselineDetector:
         self.added_power_db = np.zeros(count)
         """The power of what is new, while any microphone deviates."""
         self.teaching = False
-        self._recent = np.zeros((count, SMOOTHING_S, LEVEL_COUNT), np.float32)
+        self._recent = np.zeros((count, MEDIAN_S, LEVEL_COUNT), np.float32)
         self._heard_s, self._compared_s, self._changed_s, self._rubbing_s = np.zeros(
             (4, count), int
         )
-        offsets = np.arange(-NEIGHBOURS, NEIGHBOURS + 1)
-        centres = np.arange(count).clip(NEIGHBOURS, max(count - 1 - NEIGHBOURS, NEIGHBOURS))
+        offsets = np.arange(-WEATHER_NEIGHBOURS, WEATHER_NEIGHBOURS + 1)
+        centres = np.arange(count).clip(
+            WEATHER_NEIGHBOURS, max(count - 1 - WEATHER_NEIGHBOURS, WEATHER_NEIGHBOURS)
+        )
         self._around = (centres[:, None] + offsets)[:, :count]
 
     def listen(self, batch: Batch) -> None:
@@ -153,16 +161,16 @@ class BaselineDetector:
 
     def _smooth(self, running: Array) -> tuple[Array, Array]:
         """(microphones, bands) median levels at the configured speed, and which are worth using."""
-        self._heard_s *= self._measurements.heard(SMOOTHING_S).any(axis=1)
+        self._heard_s *= self._measurements.heard(MEDIAN_S).any(axis=1)
         latest = self._measurements.levels_db - 20 * math.log10(self._speed.ratio)
         rows = np.flatnonzero(running)
         fresh = rows[self._heard_s[rows] == 0]
         if len(fresh):
             self._recent[fresh] = latest[fresh, None]
-        self._recent[rows, self._heard_s[rows] % SMOOTHING_S] = latest[rows]
+        self._recent[rows, self._heard_s[rows] % MEDIAN_S] = latest[rows]
         self._heard_s += running
-        median = np.sort(self._recent, axis=1)[:, SMOOTHING_S // 2]
-        return median, running & (self._heard_s >= LEAST_S)
+        median = np.sort(self._recent, axis=1)[:, MEDIAN_S // 2]
+        return median, running & (self._heard_s >= FIRST_MEDIAN_S)
 
     def _compare(self, levels_db: Array, compared: Array) -> _Comparison:
         rise_db = self._normal.rise_db(levels_db, self._speed.ratio) * compared[:, None]
@@ -185,16 +193,16 @@ class BaselineDetector:
         risen = rise_db >= STILL_DEVIATES_DB
         changed_s, taught = self._changed_s[row], self._normal.taught[row]
         rubbing = (own_db >= STILL_DEVIATES_DB).sum() >= HISS_BANDS and self._is_rubbing(row, risen)
-        self._rubbing_s[row] = np.clip(
-            self._rubbing_s[row] + (1 if rubbing else -1), 0, 2 * LASTS_S
-        )
+        rubbing_s = self._rubbing_s[row] + (1 if rubbing else -1)
+        self._rubbing_s[row] = min(max(rubbing_s, 0), 2 * LASTS_S)
         from_the_start = taught and changed_s == self._compared_s[row]
         lasted = changed_s >= (TAUGHT_LASTS_S if from_the_start else LASTS_S)
-        if LASTS_S <= changed_s <= 3 * LASTS_S and not taught and self._is_same_sound(row, rise_db):
+        may_adopt = LASTS_S <= changed_s <= SAME_SOUND_UNTIL_S and not taught
+        if may_adopt and self._is_same_sound(row, rise_db):
             self._normal.adopt(row, levels_db, self._speed.ratio)
             self._changed_s[row] = 0
             return ()
-        rubs = self._rubbing_s[row] >= min(changed_s, LASTS_S) * 2 // 3
+        rubs = self._rubbing_s[row] >= int(RUBBING_SHARE * min(changed_s, LASTS_S))
         if not lasted:
             weight = Weight.PENDING
         elif change.neighboured[row]:
@@ -214,12 +222,16 @@ class BaselineDetector:
 
     def _is_rubbing(self, row: int, risen: Array) -> bool:
         totals_db = np.sort(total_db(self._recent[row][:, FAULT_BANDS][:, risen]))
-        steady = totals_db[-3] - totals_db[0] < STEADY_DB
+        steady = totals_db[-3] - totals_db[0] < STEADY_DB  # the two loudest may hold a rock
         groups = np.unique(_GROUP_OF_BAND[risen])
-        return bool(steady and np.quantile(self._measurements.roughness(row)[groups], 0.4) < SMOOTH)
+        return bool(
+            steady
+            and np.quantile(self._measurements.roughness(row)[groups], SMOOTH_QUANTILE) < SMOOTH
+        )
 
     def _is_same_sound(self, row: int, rise_db: Array) -> bool:
         kept = self._kept_lines(row)[np.unique(_GROUP_OF_BAND[rise_db >= STILL_DEVIATES_DB])]
         kept = kept[np.isfinite(kept)]
-        shelf = rise_db[-3:].max() + SHELF_DB > rise_db.max() < MOST_SHELF_DB
+        top_db, most_db = rise_db[-HISS_BANDS:].max(), rise_db.max()
+        shelf = most_db < min(top_db + SHELF_DB, MOST_SHELF_DB)
         return bool(shelf and len(kept) and SAME_SOUND[0] < np.median(kept) < SAME_SOUND[1])

@@ -36,7 +36,7 @@ MIN_SUPPORT = 0.8
 """A label is trusted when this much probability is behind it, on grounds that carry over."""
 FORMAT_1_MAX_UNFAMILIAR, FORMAT_1_MIN_CONFIDENCE = 0.05, 0.7
 """The rule of trust that format 1 models were trained and evaluated under."""
-SAME_ORDERS, SAME_SIZE, SAME_SPEED = 0.02, 0.05, 0.15
+SAME_ORDERS, SAME_SIZE, SIMILAR_SPEED = 0.02, 0.05, 0.15
 """Shares within which makers' designs differ, and within which a belt sounds much the same."""
 
 
@@ -67,7 +67,7 @@ class ModelCard(BaseModel):
         if self.geometry and own.turn_hz:
             slowest_hz, fastest_hz = self.turns_hz or (own.turn_hz, own.turn_hz)
             turns_hz = [roller.turn_hz for roller in geometry.roller_types()]
-            low_hz, high_hz = slowest_hz / (1 + SAME_SPEED), fastest_hz * (1 + SAME_SPEED)
+            low_hz, high_hz = slowest_hz / (1 + SIMILAR_SPEED), fastest_hz * (1 + SIMILAR_SPEED)
             if not any(low_hz <= turn_hz <= high_hz for turn_hz in turns_hz):
                 return False
         return not geometry.part_orders() or _share_a_bearing(own, geometry)
@@ -203,7 +203,8 @@ class Labeller:
         probabilities, support = self._classifier.run(inputs, "probabilities", "support")
         probabilities = np.where(self._reported & (probabilities > 0), probabilities, 0)
         by_fault = probabilities @ self._same_fault
-        best = np.where(self._reported, by_fault + 1e-3 * probabilities, -1).argmax(axis=1)
+        ranks = by_fault + 1e-3 * probabilities  # a label's own share only breaks the tie
+        best = np.where(self._reported, ranks, -1).argmax(axis=1)
         chosen = np.arange(len(best)), best
         trusted = (support @ self._same_fault)[chosen] >= MIN_SUPPORT
         return best, by_fault[chosen].clip(max=1), trusted

@@ -8,7 +8,7 @@ from idlerwatch.diagnosis.geometry import PAPER_IDLER, Geometry
 from idlerwatch.dsp import features, features_format1, features_lines, features_rhythm
 from idlerwatch.dsp.bands import FRAME_RATE_HZ, Bands
 from idlerwatch.dsp.features import FrontEnd
-from idlerwatch.dsp.features_lines import GROUPS, LOOK_BACK_S, LineSpectrum
+from idlerwatch.dsp.features_lines import LOOK_BACK_S, OCTAVES, LineSpectrum
 from idlerwatch.dsp.features_rhythm import COMBS, TURN
 from idlerwatch.dsp.types import Array
 
@@ -48,7 +48,7 @@ class InputMaker:
             self._rates_hz[row, : len(bearings)] = bearings
         self._turn_hz = self._rates_hz[:, 0, TURN] * front_end.uses_speed
         self._ball_mm_per_turn = np.array([ball_mm_per_turn(each) for each in geometries])
-        self._past = np.zeros((len(geometries), GROUPS, (LOOK_BACK_S - 1) * FRAME_RATE_HZ), "f")
+        self._past = np.zeros((len(geometries), OCTAVES, (LOOK_BACK_S - 1) * FRAME_RATE_HZ), "f")
         self._seconds = [0] * len(geometries)
         self._speed_ratios = [1.0] * len(geometries)
 
@@ -93,7 +93,7 @@ class InputMaker:
         return np.where(known, turn_hz, STAND_IN_TURN_HZ), known[:, None].astype(np.float32)
 
     def _look_back(self, rows: Array, envelopes: Array, speed_ratio: float) -> LineSpectrum:
-        history = np.empty((len(rows), GROUPS, LOOK_BACK_S * FRAME_RATE_HZ), np.float32)
+        history = np.empty((len(rows), OCTAVES, LOOK_BACK_S * FRAME_RATE_HZ), np.float32)
         history[..., -FRAME_RATE_HZ:] = envelopes
         seconds = []
         for index, row in enumerate(rows.tolist()):

@@ -9,7 +9,7 @@ from idlerwatch import RATE_HZ
 from idlerwatch.diagnosis.detector import Batch
 from idlerwatch.diagnosis.geometry import Geometry
 from idlerwatch.dsp.bands import FRAME_RATE_HZ, split_bands
-from idlerwatch.dsp.knocks import GROUPS, STEP, knock_envelopes
+from idlerwatch.dsp.knocks import ENVELOPE_STEP, GROUPS, knock_envelopes
 from idlerwatch.dsp.levels import LEVEL_COUNT
 from idlerwatch.dsp.types import Array
 
@@ -77,14 +77,14 @@ class Measurements:
         slots = self._slots(seconds)
         stored = self._envelopes[row].take(slots, axis=1)
         stored[:, ~self._heard[row, slots]] = 0
-        return stored.reshape(len(GROUPS), -1) * np.float32(STEP)
+        return stored.reshape(len(GROUPS), -1) * np.float32(ENVELOPE_STEP)
 
     def latest(self, groups: slice, rate_hz: int) -> Array:
         """(microphones, groups, rate_hz) this second's envelopes, pooled to a lower rate."""
         slot = self._slot
         pool = self.rate_hz // rate_hz
         frames = self._envelopes[:, groups, slot].astype(np.float32, order="C")
-        pooled = frames.reshape(-1, pool) @ np.full(pool, STEP, np.float32)
+        pooled = frames.reshape(-1, pool) @ np.full(pool, ENVELOPE_STEP, np.float32)
         return pooled.reshape(len(frames), -1, rate_hz) * self._heard[:, slot, None, None]
 
     def roughness(self, row: int) -> Array:

@@ -15,7 +15,7 @@ STOPPED_DROP_DB = 12.0
 """An empty belt is some 6 dB quieter than a loaded one; a stopped belt, far more."""
 FADED_DB = 8.0
 """More than an emptied belt loses."""
-FAINT_DB = -76.0
+TOO_QUIET_DB = -76.0
 """Re full scale. A running belt is this quiet only at too little gain."""
 HISS_DB, HISS_SPREAD_DB = -56.0, 5.0
 """Sound this quiet and this white is an amplifier with nothing to amplify."""
@@ -93,7 +93,7 @@ class Motion:
         needed_db = np.where(brightness_db < DULL_DB, MUFFLED_DROP_DB, 2 * MUFFLED_DROP_DB)
         muffled = dropped | (brightness_db < DEAD_DULL_DB) | (dulled_db > needed_db)
         for row in np.flatnonzero(muffled & alive).tolist():
-            deaf[row] = "silent" if level_db[row] < FAINT_DB else "muffled"
+            deaf[row] = "silent" if level_db[row] < TOO_QUIET_DB else "muffled"
         return deaf
 
     def _follow_running_level(self, level_db: Array, alive: Array, turning: bool) -> None:

@@ -16,7 +16,7 @@ TYPICAL = 0.85
 """Normal is this quantile of the levels heard. The very highest may be a passing truck's."""
 ADMITTED_DB = 2.0
 """A level further above the normal so far is not learned, so that no new fault gets in."""
-SPEED_ERROR = 0.3
+SPEED_DOUBT = 0.3
 """Noise grows about as 20 log10 of the speed. This share of that change is left in doubt."""
 LOAD_SHARE = 0.6
 """Load is mostly rumble. The fault bands surely gain this share of the dB that the belt's do."""
@@ -165,7 +165,7 @@ class NormalLevels:
         self.shared_db[follows, FAULT_BANDS] = np.maximum(followed, 0)
 
     def _doubt_db(self, speed_ratio: float) -> Array:
-        return SPEED_ERROR * 20 * np.abs(np.log10(speed_ratio / self.speed_ratios))
+        return SPEED_DOUBT * 20 * np.abs(np.log10(speed_ratio / self.speed_ratios))
 
     def _add_example(self, row: int, levels_db: Array, speed_ratio: float) -> None:
         examples = self._examples[row]

@@ -80,7 +80,7 @@ class Preparation:
         for window, clipped in zip(windows, self._clipped, strict=True):
             trouble = sensor.examine(window)
             clipped.append(trouble == "clipping")
-            forgiven = clipped[-1] and len(clipped) > FORGIVEN_CLIPS >= sum(clipped)
+            forgiven = clipped[-1] and sum(clipped) <= FORGIVEN_CLIPS < len(clipped)
             sensors.append("ok" if forgiven else trouble)
         return sensors, [row for row, each in enumerate(sensors) if each == "ok"]
 

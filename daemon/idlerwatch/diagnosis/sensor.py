@@ -13,7 +13,7 @@ SILENT_SPAN = 2e-4
 """From lowest to highest sample: six steps of a 16-bit converter, which dither alone can fill."""
 STUCK_LEVEL = 10 * SILENT_SPAN
 """A still signal further than this from zero is a converter that hangs, and not a silent one."""
-PARTS, DROPOUT_PARTS = 20, 5
+SLICES, DROPOUT_SLICES = 20, 5
 """A window is lost when a quarter of it does not move. A gap that long breaks every rhythm."""
 SAMPLE_STEP = 7
 """Every seventh sample does for hum and clipping. It divides a cycle of both 50 and 60 Hz."""
@@ -21,7 +21,7 @@ HUM_REST = 0.04
 """Hum is all there is when no more than this share of the power differs between mains cycles."""
 CLIPPED_SHARE, NEAR_RAIL = 0.01, 0.97
 """Unclipped noise has a handful of samples this near to its peak, and never one in a hundred."""
-OVERSHOOT = 1.5
+RAIL_OVERSHOOT = 1.5
 """Resampling lifts the flat tops of a clipped signal by up to this, over full scale."""
 ABSURD = 1e9
 """Float recordings may exceed 1, but not like this."""
@@ -31,13 +31,13 @@ def examine(window: Array | None) -> Sensor:
     """What is wrong with the samples themselves. A muffled microphone needs the baseline."""
     if window is None:
         return "no_audio"
-    parts = window.reshape(PARTS, -1)
-    highs, lows = parts.max(axis=1).tolist(), parts.min(axis=1).tolist()
+    slices = window.reshape(SLICES, -1)
+    highs, lows = slices.max(axis=1).tolist(), slices.min(axis=1).tolist()
     high, low = max(highs), min(lows)
     spans = list(map(operator.sub, highs, lows))
     if math.isnan(sum(spans)) or max(high, -low) >= ABSURD:
         return "invalid"
-    if max(spans) < SILENT_SPAN or spans.count(0) >= DROPOUT_PARTS:
+    if max(spans) < SILENT_SPAN or spans.count(0) >= DROPOUT_SLICES:
         still = [abs(level) for level, span in zip(highs, spans, strict=True) if span < SILENT_SPAN]
         return "stuck" if max(still) > STUCK_LEVEL else "silent"
     sample = window[::SAMPLE_STEP].copy()
@@ -67,7 +67,7 @@ def _change(sound: Array, lag: int) -> float:
 
 def _is_clipped(sample: Array, peak: float) -> bool:
     """Samples pile up at the rail, which is lower than full scale if an amplifier clips."""
-    rail = 1.0 if 1 < peak < OVERSHOOT else peak
+    rail = 1.0 if 1 < peak < RAIL_OVERSHOOT else peak
     return int(np.count_nonzero(np.abs(sample) >= NEAR_RAIL * rail)) > CLIPPED_SHARE * len(sample)
 
 

@@ -12,11 +12,11 @@ from idlerwatch.dsp.types import Array
 FRAME_RATE_HZ = 1440
 """Also the width of a band. It resolves impacts that die away in a third of a millisecond."""
 BAND_STEP_HZ = FRAME_RATE_HZ // 2
-LOWEST_HZ = 120
+BANDS_FROM_HZ = 120
 """Mains hum and the drive's tones lie below this, and no knock rings there."""
 BAND_COUNT = 22
 """They reach 16.7 kHz, above which recorders and codecs keep little."""
-BAND_CENTRES_HZ = LOWEST_HZ + BAND_STEP_HZ * np.arange(1, BAND_COUNT + 1)
+BAND_CENTRES_HZ = BANDS_FROM_HZ + BAND_STEP_HZ * np.arange(1, BAND_COUNT + 1)
 
 DENSITY_STEP_HZ = 30
 """Whitening this finely flattens motor and gear tones, whose beats would pass for a rhythm."""
@@ -32,7 +32,7 @@ _BAND_SHAPE = _BAND_SHAPE.repeat(2)
 """A band's sine-shaped gain, twice for each bin: for its real and its imaginary part."""
 _UNIT_POWER = (4 * DENSITY_STEP_HZ / FRAME_RATE_HZ) ** 0.5 / RATE_HZ
 """The gain that gives whitened noise a mean power of 1 in every band."""
-_USED_HZ = slice(LOWEST_HZ, LOWEST_HZ + (BAND_COUNT + 1) * BAND_STEP_HZ)
+_USED_HZ = slice(BANDS_FROM_HZ, BANDS_FROM_HZ + (BAND_COUNT + 1) * BAND_STEP_HZ)
 _USED_STEPS = slice(_USED_HZ.start // DENSITY_STEP_HZ, _USED_HZ.stop // DENSITY_STEP_HZ)
 
 

@@ -7,14 +7,14 @@ from idlerwatch.dsp.types import Array
 
 
 def hilbert_envelope(signal: Array) -> Array:
-    """|s + j HT(s)| along the last axis (equation 14)."""
+    """|s + j HT(s)| of a (..., samples) signal, in the same shape (equation 14)."""
     import scipy.signal  # a third of a second to import, which the live diagnosis does not need
 
     return np.abs(scipy.signal.hilbert(signal))
 
 
 def envelope_spectrum(envelope: Array) -> Array:
-    """|FT| of an envelope without its mean, along the last axis (equation 15).
+    """(..., samples // 2 + 1) |FT(e - mean(e))| of a (..., samples) envelope (equation 15).
 
     For `seconds` of envelope, bin i is at i / seconds Hz.
     """
@@ -26,8 +26,8 @@ def envsi(
 ) -> Array:
     """The share of an envelope spectrum's energy that lies at a fault's harmonics (equation 16).
 
-    Energy is counted up to half a harmonic past the last, along the last axis. Each harmonic
-    takes in `reach` bins on either side.
+    From a (..., bins) spectrum S: (...,) the sum of S^2 at the harmonics, each with `reach` bins on
+    either side, over the sum of S^2 up to half a harmonic past the last.
     """
     energy = spectrum[..., : int((harmonics + 0.5) * fault_hz / step_hz) + 1] ** 2
     lines = np.rint(np.arange(1, harmonics + 1) * fault_hz / step_hz).astype(int)

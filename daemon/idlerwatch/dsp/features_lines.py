@@ -13,28 +13,29 @@ from idlerwatch.dsp.types import Array
 
 LOOK_BACK_S = 4
 """Long enough to tell an idler's outer-race line from three times its turn rate."""
-GROUP_STARTS = (0, 3, 7, 13)
+OCTAVE_STARTS = (0, 3, 7, 13)
 """About an octave each. A knock rings in neighbouring bands at once, so their envelopes add."""
-GROUPS = len(GROUP_STARTS)
+OCTAVES = len(OCTAVE_STARTS)
 HIGHEST_PEAK = 8
 """Envelopes are cut off at this multiple of their mean, so that one rock cannot drown a rhythm."""
 STEADY_VARIANCE, LEAST_WEIGHT = 0.28, 0.02
 """A band counts in its group by how much more its envelope varies than steady noise's does."""
 
-STEP = 0.004
+AXIS_STEP = 0.004
 """The rate axis is logarithmic, so a harmonic or an error in the speed is a shift along it."""
-AXIS_HZ = np.exp(np.arange(0, np.log(0.495 * FRAME_RATE_HZ), STEP))
+AXIS_HZ = np.exp(np.arange(0, np.log(0.495 * FRAME_RATE_HZ), AXIS_STEP))
 MAX_LAG_FRAMES = 48
+"""33 ms, in which even a slow ball crosses the widest pit."""
 
 _SPECTRUM_HZ = scipy.fft.rfftfreq(LOOK_BACK_S * FRAME_RATE_HZ, 1 / FRAME_RATE_HZ)
 _IN_GROUP = np.equal.outer(
-    np.arange(GROUPS), np.searchsorted(GROUP_STARTS, np.arange(BAND_COUNT), "right") - 1
+    np.arange(OCTAVES), np.searchsorted(OCTAVE_STARTS, np.arange(BAND_COUNT), "right") - 1
 ).astype(np.float32)
 _AVERAGE = np.full(FRAME_RATE_HZ, 1 / FRAME_RATE_HZ, np.float32)
 
 
 def envelopes(amplitude: Array) -> tuple[Array, Array]:
-    """From (n, bands, frames) `Bands.amplitude`: (n, GROUPS, frames) envelopes, and their texture.
+    """From (n, bands, frames) `Bands.amplitude`: (n, OCTAVES, frames) envelopes, and their texture.
 
     An envelope is amplitude / its mean - 1, so a line's amplitude is its modulation depth.
     The (n, 3 * bands) texture says how spiky each band is: ln(mean), ln(variance), asinh(skew).
@@ -92,9 +93,9 @@ class LineSpectrum:
     """The envelope spectra of n microphones' last few seconds, on `AXIS_HZ`."""
 
     prominence: Array
-    """(n, GROUPS, rates) ln(power / floor), or 0 where that is less."""
+    """(n, OCTAVES, rates) ln(power / floor), or 0 where that is less."""
     log_floor: Array
-    """(n, GROUPS, rates) ln of the floor's power in one bin."""
+    """(n, OCTAVES, rates) ln of the floor's power in one bin."""
     widths: Array
     """(n, rates) bins in one line."""
     correlation: Array
@@ -103,10 +104,14 @@ class LineSpectrum:
 
     @classmethod
     def of(cls, history: Array, seconds: list[int]) -> "LineSpectrum":
-        """`history` is (n, GROUPS, LOOK_BACK_S * frames), and zero but for its last `seconds`."""
+        """`history` is (n, OCTAVES, LOOK_BACK_S * frames), and zero but for its last `seconds`.
+
+        The power is |FT(history)|^2 averaged over a line's width, and the floor is its smoothed
+        logarithm.
+        """
         power = np.abs(scipy.fft.rfft(history))
         power *= power
-        logs = np.empty((len(history), GROUPS, len(AXIS_HZ)), np.float32)
+        logs = np.empty((len(history), OCTAVES, len(AXIS_HZ)), np.float32)
         widths = np.empty((len(history), len(AXIS_HZ)), np.float32)
         start = 0
         for length, run in groupby(seconds):
@@ -131,7 +136,7 @@ class LineSpectrum:
         steps = steps_of(rates_hz)
         index = on_axis(steps)
         rows = np.arange(len(self.seconds))[:, None, None]
-        flat = (rows * GROUPS + groups) * len(AXIS_HZ) + index
+        flat = (rows * OCTAVES + groups) * len(AXIS_HZ) + index
         prominence = self.prominence.take(flat) * (steps == index)
         floor = np.exp(self.log_floor.take(flat)) * self.widths[rows, index]
         # The floor is a geometric mean, which lies below the noise's mean power by up to half.
@@ -139,8 +144,8 @@ class LineSpectrum:
 
 
 def steps_of(rates_hz: Array) -> Array:
-    """round(ln(rate) / STEP): each rate's index on `AXIS_HZ`, which is negative for 0 Hz."""
-    return np.rint(np.log(np.maximum(rates_hz, 1e-3)) / STEP).astype(np.intp)
+    """round(ln(rate) / AXIS_STEP): each rate's index on `AXIS_HZ`, which is negative for 0 Hz."""
+    return np.rint(np.log(np.maximum(rates_hz, 1e-3)) / AXIS_STEP).astype(np.intp)
 
 
 def on_axis(steps: Array) -> Array:

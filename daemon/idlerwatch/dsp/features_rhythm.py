@@ -11,9 +11,9 @@ import numpy as np
 from idlerwatch.dsp.bands import FRAME_RATE_HZ
 from idlerwatch.dsp.features_lines import (
     AXIS_HZ,
-    GROUPS,
+    AXIS_STEP,
     MAX_LAG_FRAMES,
-    STEP,
+    OCTAVES,
     LineSpectrum,
     on_axis,
     steps_of,
@@ -21,6 +21,7 @@ from idlerwatch.dsp.features_lines import (
 from idlerwatch.dsp.types import Array
 
 COMB_HARMONICS = 6
+"""A real bearing's slip smears the higher ones."""
 SPEED_TOLERANCE = 0.075
 """How far from its nominal rate a part is looked for: the speed's error, and slip."""
 ANY_RATE_HZ = (2.0, 250.0)
@@ -41,15 +42,18 @@ harmonics, the fractions that betray a slower rhythm, sidebands, and the turn an
 KNOWN = 2 * len(LINES)
 """Which of a comb's features is 1 if its rate is known. All are 0 if it is not."""
 DEPTH_HARMONICS = 4
+"""A modulation depth is the root of the summed squares of this many lines."""
 LOWEST_ORDER, ORDER_BINS, ORDER_BIN_STEPS = 0.35, 128, 8
 """From below any cage's rate to the fourth harmonic of an inner race's, in bins of 3%."""
 PIT_LAGS_MM = np.linspace(0, 6, 25)[1:].astype(np.float32)
-_REACH = round(SPEED_TOLERANCE / STEP)
+"""Pits of 1 to 5 mm are told apart, so they are measured in quarters of a millimetre."""
+
+_REACH = round(SPEED_TOLERANCE / AXIS_STEP)
 _SHIFTS = np.arange(-_REACH, _REACH + 1)
 _SHIFT_COST = (0.5 * (_SHIFTS / _REACH) ** 2).astype(np.float32)
 _ANY_RATE = slice(*np.searchsorted(AXIS_HZ, ANY_RATE_HZ))
-_READ_LINES = np.vstack([LINES, *[LINES[:DEPTH_HARMONICS]] * GROUPS]).T
-_READ_GROUPS = np.repeat(np.arange(-1, GROUPS), [len(LINES), *[DEPTH_HARMONICS] * GROUPS])
+_READ_LINES = np.vstack([LINES, *[LINES[:DEPTH_HARMONICS]] * OCTAVES]).T
+_READ_GROUPS = np.repeat(np.arange(-1, OCTAVES), [len(LINES), *[DEPTH_HARMONICS] * OCTAVES])
 """All `LINES` are read in a comb's best group (-1), and its first harmonics in every group."""
 _ORDER_STEPS = np.arange(ORDER_BINS * ORDER_BIN_STEPS).reshape(ORDER_BINS, -1).T.copy()
 
@@ -58,7 +62,7 @@ def comb_scores(prominence: Array) -> Array:
     """For each rate f on the last axis: the sum over harmonics k of prominence(k f) / sqrt(k)."""
     scores = prominence.copy()
     for harmonic in range(2, COMB_HARMONICS + 1):
-        shift = round(math.log(harmonic) / STEP)
+        shift = round(math.log(harmonic) / AXIS_STEP)
         scores[..., :-shift] += prominence[..., shift:] * harmonic**-0.5
     return scores
 
@@ -86,7 +90,7 @@ def fit_combs(scores: Array, rates_hz: Array) -> Fit:
     fit = Fit(np.empty(shape, int), np.zeros(shape), np.empty(shape, int), np.ones(shape, bool))
     fit.step[:, :-1], fit.known[:, :-1] = tried[rows, np.arange(parts), best], fits.max(-1) > -1
     fit.bearing[:, :-1], shift = np.divmod(best, len(_SHIFTS))
-    fit.error[:, :-1] = STEP * (shift - _REACH)
+    fit.error[:, :-1] = AXIS_STEP * (shift - _REACH)
     fit.step[:, -1] = _ANY_RATE.start + scores[:, _ANY_RATE].argmax(axis=1)
     fit.bearing[:, -1] = fit.bearing[:, TURN]
     return fit
@@ -120,7 +124,7 @@ def _context(fit: Fit, score: Array, bases_hz: Array, seconds: Array) -> Array:
     """(n, len(COMBS), 12): how each comb stands to its nominal rate, the turn and the strongest."""
     rate_hz, turn_hz, cage_hz = bases_hz.transpose(2, 0, 1)
     order = rate_hz / rate_hz[:, TURN, None]  # a whole number if the turn itself is the cause
-    over_strongest = STEP * (fit.step - fit.step[:, -1:])
+    over_strongest = AXIS_STEP * (fit.step - fit.step[:, -1:])
     context = [
         fit.known,
         np.minimum(20 * abs(order - np.rint(order)), 2),
@@ -139,12 +143,13 @@ def _context(fit: Fit, score: Array, bases_hz: Array, seconds: Array) -> Array:
 
 
 def _squash(depth: Array) -> Array:
+    """ln(1 + 10 depth), which keeps faint and deep lines within a network's range."""
     return np.log1p(10 * depth)
 
 
 def comb_depths(described: Array) -> Array:
     """(..., len(COMBS)) modulation depth of each of `combs`: four lines, in the best group."""
-    return np.expm1(described[..., -GROUPS:].max(axis=-1)) / 10
+    return np.expm1(described[..., -OCTAVES:].max(axis=-1)) / 10
 
 
 def by_order(spectrum: LineSpectrum, turn_hz: Array) -> Array:

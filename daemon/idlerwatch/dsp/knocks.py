@@ -23,16 +23,16 @@ KNEE = 8.0
 splice then weighs little more than one knock of a bearing."""
 CEILING = 40.0
 """Power above this multiple of the usual is cut off, so that an envelope fits in bytes."""
-STEP = float(KNEE * np.log1p(CEILING / KNEE) / 255)
+ENVELOPE_STEP = float(KNEE * np.log1p(CEILING / KNEE) / 255)
 """One step of a stored envelope, in units of the usual power."""
 EMPTY = 1e-3
 """Whitened power under this is an empty band, or a second that holds nothing but a bang."""
 MEDIAN_EVERY = 7
 """The usual power is the median of every so many frames, which is close enough and cheaper."""
 
-BLOCKS_PER_S = 4
+BURST_BLOCKS_PER_S = 4
 """A rock and its echoes fill about one block."""
-USUAL_QUANTILE, BURST = 0.6, 1.25
+USUAL_BLOCK_QUANTILE, BURST = 0.6, 1.25
 """A block is a burst if its energy is over this multiple of this quantile of all blocks. Steady
 sound seldom passes that, and bangs in a third of the blocks do not move it."""
 
@@ -45,14 +45,14 @@ _DENSITY_TO_GROUPS = (np.cos(np.pi * _OFFSETS) ** 2 @ _INSIDE.T).astype(np.float
 
 
 def group_power(density: Array) -> Array:
-    """(..., groups) mean square of the sound in each group, from `Bands.density`."""
+    """(..., groups) mean squares: (..., bins) `Bands.density` times each band's gain^2."""
     return density @ _DENSITY_TO_GROUPS + np.float32(1e-20)
 
 
 def knock_envelopes(power: Array, rate_hz: int) -> Array:
     """(..., groups, rate_hz) int8 envelopes of one second of (..., bands, frames) `Bands.power`.
 
-    Each is KNEE log(1 + p / KNEE) without its mean, in units of `STEP`, where p is the group's
+    Each is KNEE ln(1 + p / KNEE) less its mean, in `ENVELOPE_STEP`s, where p is the group's
     power over its median. So a small modulation of the power keeps its size.
     """
     if rate_hz < FRAME_RATE_HZ:
@@ -64,7 +64,7 @@ def knock_envelopes(power: Array, rate_hz: int) -> Array:
     pooled += 1
     envelopes = np.log(pooled.clip(1, 1 + CEILING / KNEE, out=pooled), out=pooled)
     envelopes -= np.einsum("...i->...", envelopes)[..., None] / rate_hz
-    envelopes *= np.float32(KNEE / STEP)
+    envelopes *= np.float32(KNEE / ENVELOPE_STEP)
     return np.rint(envelopes, out=envelopes).clip(-127, 127, out=envelopes).astype(np.int8)
 
 
@@ -74,12 +74,12 @@ def hush_bursts(envelopes: Array, rate_hz: int) -> Array:
     A few bangs that happen to lie whole periods apart would otherwise make a rhythm. Blank
     seconds stay blank, and do not count towards what is usual.
     """
-    blocks = envelopes.reshape(len(envelopes), -1, rate_hz // BLOCKS_PER_S)
+    blocks = envelopes.reshape(len(envelopes), -1, rate_hz // BURST_BLOCKS_PER_S)
     energy = np.vecdot(blocks, blocks)
     heard = np.sort(energy[:, energy.any(axis=0)])
     if not heard.size:
         return envelopes
-    usual = BURST * heard[:, int(USUAL_QUANTILE * heard.shape[1]), None]
+    usual = BURST * heard[:, int(USUAL_BLOCK_QUANTILE * heard.shape[1]), None]
     blocks *= np.minimum(usual / (energy + np.float32(1e-3)), 1)[..., None]
     return envelopes
 

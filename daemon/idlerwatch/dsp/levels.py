@@ -6,6 +6,7 @@ from idlerwatch.dsp.bands import DENSITY_STEP_HZ
 from idlerwatch.dsp.types import Array
 
 _EDGES = np.rint(np.geomspace(120, 15_000, 23) / DENSITY_STEP_HZ).astype(int)
+"""In bins of `Bands.density`. Above 15 kHz, recorders and codecs differ more than idlers."""
 LEVEL_COUNT = len(_EDGES) - 1
 EDGES_HZ = _EDGES * DENSITY_STEP_HZ
 BELT_BANDS = slice(0, int(np.searchsorted(EDGES_HZ, 800)))

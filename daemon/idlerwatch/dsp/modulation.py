@@ -15,6 +15,10 @@ BIN_CORRELATION = 0.25
 """Between the noise powers of two neighbouring bins, under a sine taper."""
 FIRST_KNOT_BINS = 32
 """A shorter piece of the floor would follow the noise, and not the floor."""
+PACKED_RANGE = (1e-3, 1e6)
+"""Of a packed ratio. Less is as good as none, and the loudest knock's lines stay far under more."""
+
+_PACKED_STEP = math.log(PACKED_RANGE[1] / PACKED_RANGE[0]) / 65_000
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,26 @@ class Spectra:
     def floor_at(self, bins: Array) -> Array:
         """(rows, len(bins)) the floor at these bins, in squared modulation amplitude."""
         return np.exp(self.log_floor @ _floor_basis(self.ratio.shape[1])[0].take(bins, axis=1))
+
+
+@dataclass(frozen=True)
+class PackedSpectra:
+    """`Spectra` in half the memory, to within 0.02%. NumPy's float16 takes twice as long."""
+
+    steps: Spectra
+    """Its `ratio` is uint16: ln(ratio / the lowest that is kept), in `_PACKED_STEP`s."""
+
+    @classmethod
+    def of(cls, spectra: Spectra) -> "PackedSpectra":
+        steps = np.log(spectra.ratio.clip(*PACKED_RANGE))
+        steps *= 1 / _PACKED_STEP
+        steps += 0.5 - math.log(PACKED_RANGE[0]) / _PACKED_STEP
+        return cls(spectra.with_ratio(steps.astype(np.uint16)))
+
+    def unpack(self) -> Spectra:
+        logs = self.steps.ratio * np.float32(_PACKED_STEP)
+        logs += math.log(PACKED_RANGE[0])
+        return self.steps.with_ratio(np.exp(logs, out=logs))
 
 
 def independent_bins(bins: Array) -> Array:

@@ -9,7 +9,9 @@ from idlerwatch.dsp.types import Array
 Weighting = Literal["A", "C", "none"]
 
 F1_HZ, F2_HZ, F3_HZ, F4_HZ = 20.6, 107.7, 737.9, 12_194.0
+"""The poles of the standard's curves."""
 A1000_DB, C1000_DB = -2.000, -0.062
+"""Each curve's gain at 1 kHz, before it is scaled to 0 dB there."""
 
 
 def weighting_gain(frequency_hz: Array, weighting: Weighting) -> Array:

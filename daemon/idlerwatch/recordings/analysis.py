@@ -1,4 +1,4 @@
-"""Recordings through the same Monitor as live microphones."""
+"""Recordings through the same diagnosis as live microphones, summed up as findings."""
 
 import itertools
 from collections import Counter, deque
@@ -117,7 +117,8 @@ class _Episode:
     rate_hz: float | None
     start_s: int
     end_s: int
-    badness: tuple[bool, bool, float] = (False, False, -2)
+    worst_rank: tuple[bool, bool, float] = (False, False, -2)
+    """Of its worst moment: an alarm, then one with sound enough behind it, then significance."""
     worst: tuple[Verdict, Evidence | None, Array] | None = None
     """None until it has counted as a finding."""
 
@@ -174,12 +175,12 @@ class _Channel:
         if not finding or verdict.held or symptom.weight < Weight.PLAIN:
             return
         settled = second >= ENOUGH_S
-        badness = finding.condition == "alarm", settled, _significance(verdict.cross_check)
-        if badness > episode.badness:
+        rank = finding.condition == "alarm", settled, _significance(verdict.cross_check)
+        if rank > episode.worst_rank:
             middle = max(len(self._recent) - EXCERPT_S, 0) // 2  # of the segment that was judged
             sound = np.concatenate(list(self._recent)[middle : middle + EXCERPT_S])
             excerpt = (sound / max(1, np.abs(sound).max()) * 32767).astype(np.int16)
-            episode.badness = badness
+            episode.worst_rank = rank
             episode.worst = verdict.about(finding), self._monitor.evidence(), excerpt
 
     def results(self, path: Path, damage: UserError | None) -> list[Analysis]:
@@ -188,11 +189,9 @@ class _Channel:
         for each in self._episodes:
             if each.worst:
                 verdict, evidence, excerpt = each.worst
-                end_s = (
-                    seconds
-                    if each.end_s == seconds
-                    else max(each.end_s - 2 * LAG_S, each.start_s + LAG_S)
-                )
+                end_s = seconds
+                if each.end_s < seconds:  # a look still holds a rhythm that ended a segment ago
+                    end_s = max(each.end_s - 2 * LAG_S, each.start_s + LAG_S)
                 found = self._with_gaps(verdict), evidence, excerpt, each.start_s, end_s
                 results.append(Analysis(path, self.number, seconds, *found))
         if results:

@@ -1,20 +1,15 @@
 """Many recordings: finding them, and analysing them on every core."""
 
-import multiprocessing
-import os
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 from idlerwatch.audio.decode import files_in, is_recording
+from idlerwatch.core.cores import map_on_cores
 from idlerwatch.core.errors import UserError
 from idlerwatch.recordings.analysis import Analysis, Analyzer
 
 AnalysisOrError = Analysis | UserError
-
-_inherited: list[Analyzer] = []
-"""Workers get the analyzer by forking, since a loaded model cannot be pickled."""
 
 
 class Listing(NamedTuple):
@@ -52,14 +47,4 @@ def with_error(analyses: Iterator[Analysis]) -> Iterator[AnalysisOrError]:
 
 def analyze_many(analyzer: Analyzer, paths: list[Path]) -> Iterator[list[AnalysisOrError]]:
     """Each file's results and its error, in the order given."""
-    _inherited[:] = [analyzer]
-    workers = min(len(paths), len(os.sched_getaffinity(0)))
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"))
-    try:
-        yield from pool.map(_in_worker, paths)
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _in_worker(path: Path) -> list[AnalysisOrError]:
-    return list(with_error(_inherited[0].analyze(path)))
+    return map_on_cores(lambda path: list(with_error(analyzer.analyze(path))), paths)

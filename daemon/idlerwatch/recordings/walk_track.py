@@ -13,8 +13,8 @@ from idlerwatch.diagnosis.rhythm.search import search_for
 from idlerwatch.dsp.bands import FRAME_RATE_HZ, split_bands
 from idlerwatch.dsp.comb import Comb, Lines
 from idlerwatch.dsp.knocks import (
+    ENVELOPE_STEP,
     GROUP_WEIGHTS,
-    STEP,
     group_power,
     hush_bursts,
     knock_envelopes,
@@ -105,7 +105,7 @@ class WalkTracker:
         mean_power = power.mean(axis=1)
         return _WalkSegment(
             self._seconds - WALK_SEGMENT_S / 2,
-            _spectra(hush_bursts(STEP * envelopes, FRAME_RATE_HZ)),
+            _spectra(hush_bursts(ENVELOPE_STEP * envelopes, FRAME_RATE_HZ)),
             _spectra(power / mean_power[:, None] - 1),
             mean_power,
             np.median(power[:, ::16], axis=1),

@@ -14,7 +14,7 @@ from idlerwatch.simulation.defects import SLIP
 DEPTHS = (0.03, 0.24)
 """The range measured on real healthy bearings: the root of the summed squares of a comb's first
 four lines, in a band's amplitude envelope divided by its mean."""
-PARTS: dict[Part, float] = {"outer_race": 0.6, "inner_race": 0.3, "rolling_element": 0.1}
+PART_SHARES: dict[Part, float] = {"outer_race": 0.6, "inner_race": 0.3, "rolling_element": 0.1}
 """How often each part gives a bearing its line."""
 
 _SHARPNESS = 3.0
@@ -28,7 +28,7 @@ class BearingLines:
     def __init__(self, designs: Sequence[dict[Part, float]], rng: np.random.Generator) -> None:
         self._rng = rng
         count = len(designs)
-        parts = rng.choice(list(PARTS), count, p=list(PARTS.values()))
+        parts = rng.choice(list(PART_SHARES), count, p=list(PART_SHARES.values()))
         usual = PAPER_IDLER.part_orders()
         orders = [(usual | design)[part] for design, part in zip(designs, parts, strict=True)]
         self.orders = orders * (1 - rng.uniform(0, SLIP / 2, count))

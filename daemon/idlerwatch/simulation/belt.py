@@ -16,6 +16,7 @@ import scipy.fft
 from idlerwatch import RATE_HZ
 from idlerwatch.diagnosis.geometry import Geometry, RollerType
 from idlerwatch.diagnosis.layout import Layout
+from idlerwatch.diagnosis.placing import SOUND_M_S
 from idlerwatch.dsp.types import Array
 from idlerwatch.simulation.acoustics import (
     CONTROL_HZ,
@@ -29,15 +30,14 @@ from idlerwatch.simulation.bearing_lines import draw_resonances, modulate_resona
 from idlerwatch.simulation.defects import Defect, Mechanism
 from idlerwatch.simulation.frames import MICROPHONE_SPACING_M, Frames
 from idlerwatch.simulation.idler import (
-    DRIFT,
     FLOOR_SHAPE,
+    SPEED_DRIFT,
     STOPPED_DB,
     Site,
     draw_colouring,
     draw_rock_sizes,
 )
 
-SOUND_M_S = 343.0
 ECHO_SHARE = 1 / 3
 """Of the power that reaches a microphone."""
 BLOW_REACH_M, FAULT_REACH_M = 15.0, 80.0
@@ -121,7 +121,7 @@ class SimulatedBelt:
         """
         site = self.site
         self._drift_phase += 2 * np.pi / site.drift_period_s
-        end = float(speed * (1 + site.speed_error) * (1 + DRIFT * np.sin(self._drift_phase)))
+        end = float(speed * (1 + site.speed_error) * (1 + SPEED_DRIFT * np.sin(self._drift_phase)))
         start = end if self._last_speed is None else self._last_speed
         self._last_speed, self.true_speed = end, (start + end) / 2
         mean = self.true_speed

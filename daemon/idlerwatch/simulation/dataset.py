@@ -1,12 +1,14 @@
 """Labelled data sets of simulated idlers: all 18 conditions at each of several sites."""
 
 import csv
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from idlerwatch.audio.encode import write_sound
+from idlerwatch.core.cores import map_on_cores
 from idlerwatch.core.errors import UserError
 from idlerwatch.diagnosis.faults import CONDITIONS
 from idlerwatch.diagnosis.geometry import Geometry
@@ -45,18 +47,24 @@ def write_dataset(
         raise UserError(f"{out}: already exists and is not an empty folder; choose another")
     for label in CONDITIONS:
         (out / label).mkdir(parents=True)
+
+    def write(job: tuple[int, str]) -> tuple[str, str, str]:
+        number, label = job
+        group = f"site-{seed}-{number:03}"
+        name = f"{label}/{group}.wav"
+        write_sound(
+            out / name, recording(label, geometry, site_seed(seed, number), seconds, noise_db)
+        )
+        return name, label, group
+
+    jobs = list(itertools.product(range(1, sites + 1), CONDITIONS))
     with (out / MANIFEST).open("w", newline="", encoding="utf-8") as file:
         manifest = csv.writer(file)
         described = _columns_for(geometry)
         manifest.writerow(["path", "label", "group", *described])
-        for number in range(1, sites + 1):
-            group = f"site-{seed}-{number:03}"
-            for label in CONDITIONS:
-                name = f"{label}/{group}.wav"
-                sound = recording(label, geometry, site_seed(seed, number), seconds, noise_db)
-                write_sound(out / name, sound)
-                manifest.writerow([name, label, group, *described.values()])
-                yield out / name
+        for name, label, group in map_on_cores(write, jobs):
+            manifest.writerow([name, label, group, *described.values()])
+            yield out / name
 
 
 def _columns_for(geometry: Geometry) -> dict[str, str]:

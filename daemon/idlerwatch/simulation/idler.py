@@ -23,7 +23,7 @@ from idlerwatch.simulation.defects import MECHANISMS, Defect
 
 SPEED_ERROR = 0.03
 """The true turn rate differs from the nominal one by up to this fraction."""
-DRIFT = 0.004
+SPEED_DRIFT = 0.004
 """The speed also wanders by up to this fraction over a minute or two."""
 STOPPED_DB = -28
 """What is left of the noise when the belt stands."""
@@ -57,7 +57,7 @@ class Site:
         return cls(
             belt_shape=unit_power(belt),
             load_shape=unit_power(load) * np.float32(rng.uniform(0.8, 1.8)),
-            speed_error=rng.uniform(-1, 1) * (SPEED_ERROR - DRIFT),
+            speed_error=rng.uniform(-1, 1) * (SPEED_ERROR - SPEED_DRIFT),
             drift_period_s=rng.uniform(60, 150),
             splice_period_s=rng.uniform(8, 60),
             rocks_per_s=log_uniform(rng, 0.05, 1),
@@ -126,7 +126,9 @@ class SimulatedIdler:
         """The next second. `speed` is a fraction of the nominal one, and `load` is from 0 to 1."""
         site = self._site
         self._seconds += 1
-        drift = DRIFT * np.sin(2 * np.pi * self._seconds / site.drift_period_s + self._drift_phase)
+        drift = SPEED_DRIFT * np.sin(
+            2 * np.pi * self._seconds / site.drift_period_s + self._drift_phase
+        )
         self.turn_hz = float(self._mean_turn_hz * speed * (1 + drift))
         belt_power = (site.belt_shape**2 + load * site.load_shape**2) * self._colouring**2
         shape = np.sqrt(speed**2 * belt_power + FLOOR_SHAPE**2, dtype=np.float32)

@@ -7,10 +7,10 @@ import numpy as np
 from idlerwatch import RATE_HZ
 from idlerwatch.diagnosis.geometry import Geometry
 from idlerwatch.diagnosis.layout import Layout, Microphone
+from idlerwatch.diagnosis.placing import SOUND_M_S
 from idlerwatch.dsp.types import Array
 from idlerwatch.simulation.acoustics import CONTROL_HZ, CONTROL_TIMES_S, Impacts, modulate, ringing
 from idlerwatch.simulation.belt import (
-    SOUND_M_S,
     FaultSource,
     SimulatedBelt,
     SimulatedFault,
@@ -21,9 +21,9 @@ from idlerwatch.simulation.frames import ACROSS_M, EARSHOT_M, FRAME_SPACING_M
 STRIDE_M = 0.65
 STEP_SIZE = 0.15
 """A footfall's amplitude, where 1 has the energy of one second of the belt."""
-LOUDNESS_DB, LOUDNESS_OVER_M = 2.0, (15, 60)
+LOUDNESS_SWING_DB, LOUDNESS_OVER_M = 2.0, (15, 60)
 """The belt grows louder and quieter along its length, as its covers and supports change."""
-REACH_M = 40.0
+PASSING_REACH_M = 40.0
 """A fault has lost 32 dB here."""
 
 
@@ -68,11 +68,11 @@ class SimulatedWalk:
         """The next second, as (RATE_HZ,) float32."""
         path_m = self.position_m + self._pace_m_s * CONTROL_TIMES_S
         self.belt.frames.carry_to(float(path_m.mean()))
-        loudness_db = LOUDNESS_DB * np.sin(2 * np.pi * path_m / self._loudness_over_m)
+        loudness_db = LOUDNESS_SWING_DB * np.sin(2 * np.pi * path_m / self._loudness_over_m)
         sound = modulate(self.belt.second(load=load)[0], 10 ** (loudness_db / 20))
         others = self._footsteps()
         for each in self._passing:
-            if abs(each.fault.position_m - self.position_m) < REACH_M:
+            if abs(each.fault.position_m - self.position_m) < PASSING_REACH_M:
                 others += self._heard(each, path_m)
         self.position_m += self._pace_m_s
         return np.clip(sound + np.float32(self.belt.background_rms) * others, -1, 1)
