@@ -14,7 +14,7 @@ import pytest
 
 from idlerwatch.service.config import Config, HubConfig
 from mosquitto import Mosquitto, Subscriber, wait_until
-from rig import IDLERWATCH, idlerwatch, simulate, write_site, write_wav
+from rig import IDLERWATCH, idlerwatch, simulate, write_site
 
 ROOT = Path(__file__).parents[1]
 DAEMON, HUB = UNITS = [
@@ -55,17 +55,11 @@ def test_exposure_is_at_most_2(tmp_path, unit):
     assert float(re.search(r"Overall exposure level.*: ([\d.]+)", report)[1]) <= 2.0
 
 
-def test_systemd_leaves_the_sound_cards_usable_even_if_they_come_late(tmp_path, monkeypatch):
+def test_the_protections_that_would_lock_portaudio_out_are_off(tmp_path, monkeypatch):
+    """The file names none of these, so only systemd can say what they come to."""
     monkeypatch.setenv("SYSTEMD_LOG_LEVEL", "debug")  # which makes it print what it understood
     understood = analyze(tmp_path, DAEMON, "verify").stdout
-    for needed in (
-        "DeviceAllow: char-alsa rw",
-        "Wants: modprobe@snd.service",
-        "After: modprobe@snd.service",
-        "PrivateDevices: no",
-        "ProcSubset: all",
-        "MemoryDenyWriteExecute: no",
-    ):
+    for needed in ("PrivateDevices: no", "ProcSubset: all", "MemoryDenyWriteExecute: no"):
         assert needed in understood
 
 
@@ -102,17 +96,18 @@ def supervised(unit, config):
 
 
 @each_unit
-def test_it_starts_reloads_and_stops_as_its_unit_expects(tmp_path, unit):
-    sound = write_wav(tmp_path / "a.wav", simulate(5))
+def test_it_starts_reloads_and_stops_as_its_unit_expects(tmp_path, sound_system, unit):
+    """It hears a sound card through PortAudio, under the unit's own filter on system calls."""
+    sound_system.plug("mic0", simulate(10).reshape(1, -1), repeats=12)
     with Mosquitto() as broker, Subscriber(broker) as seen:
-        config = write_site(tmp_path, {"a": {"file": sound}}, broker)
+        config = write_site(tmp_path, {"a": {"device": "mic0"}}, broker)
         if unit == HUB:
             config.write_text(config.read_text().partition("[[conveyor]]")[0])
         with supervised(unit, config) as (process, told):
             told("READY=1")
             told("WATCHDOG=1", float(setting(unit, "WatchdogSec")))
             if unit == DAEMON:
-                seen.wait_for("+/+/+/a/state", lambda m: m.json["condition"] == "ok", PATIENCE_S)
+                seen.wait_for("+/+/+/a/state", lambda m: m.json["sensor"] == "ok", PATIENCE_S)
                 family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(True)]
                 needed = sum(each.memory_info().rss for each in family)
                 needed += MICROPHONES * BYTES_PER_MICROPHONE

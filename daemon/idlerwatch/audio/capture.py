@@ -24,12 +24,14 @@ HEADER = struct.Struct("=cI")
 """The kind of message, and the length of its body."""
 INFO, SOUND, GAP, ERROR = b"I", b"S", b"G", b"E"
 
-BLOCK_S = 0.05
+CALLBACK_S = 0.05
+"""The sound in each of PortAudio's callbacks: one of the worker's blocks."""
 BUFFER_S = 0.4
 """How long the card can wait for a busy processor before it overflows."""
 PAUSE_S = 0.7
 """A longer wait between blocks has lost sound, though ALSA's plugins do not report it."""
 QUEUED_BLOCKS = 20
+"""One second. Sound that the worker has not taken by then is a gap."""
 MAX_CHANNELS = 32
 """ALSA's plugins claim any number of channels; no more than this are opened unless needed."""
 ORPHAN_S = 30
@@ -84,7 +86,7 @@ def capture(wanted: str, channels: list[int]) -> None:
             channels=width,
             dtype="float32",
             samplerate=device["default_samplerate"],
-            blocksize=round(device["default_samplerate"] * BLOCK_S),
+            blocksize=round(device["default_samplerate"] * CALLBACK_S),
             latency=BUFFER_S,
             callback=copy,
         )

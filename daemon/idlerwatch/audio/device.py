@@ -18,6 +18,7 @@ from idlerwatch.audio.sources import OPEN_S, STALL_S, Blocks, cut_blocks
 from idlerwatch.core.errors import UserError
 
 POLL_S = 0.2
+"""How soon a reader that waits for sound notices a stop."""
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from itertools import pairwise
 
 from idlerwatch.audio.sources import BLOCK_S
 
-PERIOD_S, PERIODS = 1.5, 4
-"""A wrong pace must show in this many periods running. A stall or a backlog shows in one or two."""
+SPAN_S, SPANS = 1.5, 4
+"""A wrong pace must show in this many spans running. A stall or a backlog shows in one or two."""
 TOO_FAST = 1.02
 """Clocks drift by 0.1% at most, and the nearest two sample rates are 8% apart."""
 TOO_SLOW = 0.96
@@ -17,7 +17,7 @@ class Pace:
     def __init__(self) -> None:
         self.wrong: float | None = None
         """Seconds of sound per second, while that is too far from 1. It outlasts a gap."""
-        self._marks: deque[tuple[float, float]] = deque(maxlen=PERIODS + 1)
+        self._marks: deque[tuple[float, float]] = deque(maxlen=SPANS + 1)
         self.interrupt()
 
     def interrupt(self) -> None:
@@ -25,23 +25,23 @@ class Pace:
         self._marks.clear()
         self._sound_s = 0.0
         self._promptest: tuple[float, float] | None = None
-        self._period_began_s = 0.0
+        self._span_began_s = 0.0
 
     def count(self, arrived_s: float) -> None:
-        """Note one block. Each period is marked by its least delayed one, which jitter spared."""
+        """Note one block. Each span is marked by its least delayed one, which jitter spared."""
         self._sound_s += BLOCK_S
         best = self._promptest
-        if best and arrived_s - self._period_began_s >= PERIOD_S:
+        if best and arrived_s - self._span_began_s >= SPAN_S:
             self._marks.append(best)
             self._judge()
             best = None
         if best is None:
-            self._period_began_s = arrived_s
+            self._span_began_s = arrived_s
         if best is None or arrived_s - self._sound_s < best[0] - best[1]:
             self._promptest = arrived_s, self._sound_s
 
     def _judge(self) -> None:
-        if len(self._marks) <= PERIODS:
+        if len(self._marks) <= SPANS:
             return
         paces = [_pace(*marks) for marks in pairwise(self._marks)]
         overall = _pace(self._marks[0], self._marks[-1])

@@ -13,6 +13,7 @@ from idlerwatch.core.retry import Retry
 log = logging.getLogger(__name__)
 
 FIRST_RETRY_S = 0.5
+"""A microphone that only hiccuped is then back before it counts as lost."""
 LONGEST_RETRY_S = 3.0
 """With the time to open, this brings a restored microphone back within 15 s."""
 STEADY_S = 30

@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 
 MAX_NAME_LENGTH = 64
+"""Long enough for any plant tag, and short enough to be part of a file name."""
 
 
 class Strict(BaseModel):

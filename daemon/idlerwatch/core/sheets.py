@@ -15,7 +15,9 @@ from idlerwatch.core.cells import Number, Spoilt
 from idlerwatch.core.errors import UserError
 
 MAX_UNPACKED_BYTES = 100_000_000
+"""A small workbook can unpack to gigabytes."""
 MAX_COLUMNS = 1_000
+"""Cells further to the right are strays, which would make every row that wide."""
 MAX_ROWS = 1_048_576
 """As many as a spreadsheet program allows."""
 _MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')

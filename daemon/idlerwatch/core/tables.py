@@ -20,12 +20,14 @@ from idlerwatch.core.cells import Number, Spoilt, readings
 from idlerwatch.core.errors import UserError
 
 MAX_BYTES = 100_000_000
+"""Room for a month of a speed log's seconds. The file is read whole."""
 MAX_TITLE_ROWS = 50
+"""More than a printed page of letterhead."""
 SEPARATORS = ",;\t|"
 WORKBOOKS = (".xlsx", ".xlsm")
 OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
 
-Lines = Iterable[tuple[int, list[str]]]
+NumberedRows = Iterable[tuple[int, list[str]]]
 """Rows of cells, each with the number that a spreadsheet shows beside it."""
 
 
@@ -76,7 +78,7 @@ class Table:
         """Every column of the file, in the form of `required` and `optional`."""
         self._required, self._wanted = required, {*required, *optional}
         self._text, self._separator = "", ""
-        self._sheet: Lines = ()
+        self._sheet: NumberedRows = ()
         self._decimal_marks: dict[str, str | None] = {}
         try:
             if path.stat().st_size > MAX_BYTES:
@@ -139,14 +141,14 @@ class Table:
             self._sheet = sheets[names[0]]
             self.headings = self._find_header(self._sheet)
 
-    def _find_header(self, lines: Lines) -> list[str]:
+    def _find_header(self, lines: NumberedRows) -> list[str]:
         for _, cells in islice(lines, MAX_TITLE_ROWS + 1):
             headings = [_heading(cell) for cell in cells]
             if set(self._required) <= set(headings):
                 return headings
         return []
 
-    def _lines(self) -> Lines:
+    def _lines(self) -> NumberedRows:
         if not self._separator:
             yield from self._sheet
             return

@@ -28,6 +28,7 @@ FAULT_CODES = {
     "unidentified": 12,
 }
 USER_FAULT_CODE = 99
+"""For a fault that a site's own model names."""
 
 NE107_NORMAL, NE107_FAILURE, NE107_FUNCTION_CHECK = 0, 1, 2
 NE107_OUT_OF_SPECIFICATION, NE107_MAINTENANCE_REQUIRED = 3, 4

@@ -23,7 +23,9 @@ from idlerwatch.outputs.broker import Address, MqttSettings
 from idlerwatch.outputs.packets import Limits, Packet, Received
 
 CONNECT_TIMEOUT_S = 5.0
+"""Enough for TLS over a satellite link, and short enough to fail over soon."""
 TICK_S = 0.25
+"""An idle connection looks at its timers this often, well within the shortest keep-alive."""
 MAX_INCOMING_BYTES = 1024 * 1024
 """Room for the birth of a PLC with 10,000 tags. An MQTT 5 broker does not even send more."""
 READS_PER_PUMP = 200

@@ -27,12 +27,14 @@ from idlerwatch.outputs.packets import Limits, Packet, Received
 log = logging.getLogger(__name__)
 
 FIRST_RETRY_S = 0.25
+"""Short, since a broker that restarts is back within a second."""
 LONGEST_RETRY_S = 5.0
 """Also how long a connection must last to reset the back-off, so that two nodes with one name,
 which throw each other out, do so slowly."""
 GATHER_S = 0.01
 """A woken link waits this long, so that a conveyor's verdicts cost one change of thread in all."""
 LEAVE_S = 1.2
+"""For sending what is waiting, and the goodbye."""
 CLOSE_S = 1.6
 """Both within the two seconds that an output has to close."""
 

@@ -19,7 +19,9 @@ from idlerwatch.diagnosis.layout import Layout, Microphone
 from idlerwatch.service.plc_settings import PlcSettings
 
 MAX_CHANNEL = 128
+"""As many as the largest audio interfaces have."""
 MAX_POSITION_M = 1e6
+"""Far beyond any belt, so that a chainage which starts elsewhere fits too."""
 GEOMETRY_KEYS = tuple(Geometry.model_fields)
 ALTERNATIVES = {
     "rpm": {"belt_speed_m_s"},

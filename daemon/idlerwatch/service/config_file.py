@@ -9,6 +9,7 @@ from idlerwatch.core.errors import UserError
 
 VERSION = 1
 MAX_BYTES = 4_000_000
+"""Room for some 30,000 idlers."""
 DEFAULT_DATA_DIR = Path("/var/lib/idlerwatch")
 DEFAULT_HUB_DATA_DIR = Path("/var/lib/idlerwatch-hub")
 

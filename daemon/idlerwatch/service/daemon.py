@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 ROUND_S = 0.25
 """How often the workers are looked after, and told what the PLC says."""
-RELEASE_S, SAVE_S = 1.5, 1.0
+STOP_RELEASE_S, STOP_SAVE_S = 1.5, 1.0
 """At a stop, for the last snapshots to come and to be written. With two seconds for the outputs,
 a stop takes under five."""
 
@@ -57,9 +57,9 @@ class Daemon:
                 self._loop()
             finally:
                 notify("STOPPING=1")
-                self._site.close(RELEASE_S)
+                self._site.close(STOP_RELEASE_S)
                 self._outputs.close()
-                self._snapshots.close(SAVE_S)
+                self._snapshots.close(STOP_SAVE_S)
 
     def _loop(self) -> None:
         next_round_s = next_feed_s = 0.0

@@ -35,6 +35,7 @@ STORY = (
 )
 TOPIC = "idlerwatch/demo/+/+/window"
 START_S = 60
+"""The daemon needs a few seconds to start, and far more on a cold or busy computer."""
 
 CONFIG = """\
 site = "demo"

@@ -3,6 +3,7 @@
 import ctypes
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8
+"""The numbers of mallopt's parameters, from malloc.h."""
 
 
 def tune() -> None:

@@ -30,6 +30,7 @@ from idlerwatch.web.server import WebServer
 log = logging.getLogger(__name__)
 
 REFRESH_S = 1.0
+"""As often as the pages ask."""
 SAVE_EVERY = 10
 """Refreshes between two saves of the list of idlers, if it has changed."""
 

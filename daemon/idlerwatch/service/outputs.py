@@ -36,6 +36,7 @@ RECEIVERS = (*LINKS, "history", "metrics")
 TEND_S = 1.0
 """How often the node's problems are collected for the hub."""
 LONGEST_RETRY_S = 10.0
+"""A dashboard whose port has been freed is back within this."""
 PLC_QUIET_S = 60.0
 """A PLC gets this long after a start to speak, before the log complains."""
 

@@ -12,6 +12,7 @@ QUALITY_KEYS = ("q", "quality")
 GOOD_CODES = range(192, 224)
 """The codes that OPC Classic, and Sparkplug after it, count as good."""
 MAX_NUMBER_LENGTH = 100
+"""Characters. No PLC writes a longer number, so it is some other payload."""
 
 
 class Value(NamedTuple):

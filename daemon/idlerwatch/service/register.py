@@ -17,6 +17,7 @@ from idlerwatch.service.config_conveyor import MAX_CHANNEL, MAX_POSITION_M, Idle
 from idlerwatch.service.config_paths import anchored
 
 MAX_ROWS = 100_000
+"""Twenty times a very large site. A longer list is of every roller, not of microphones."""
 REQUIRED = ("conveyor", "name")
 OPTIONAL = ("node", *(key for key in IdlerSettings.model_fields if key not in REQUIRED))
 NUMBERS = {

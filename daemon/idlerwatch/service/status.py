@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 FORMAT = 1
 PATIENCE_S = 5
+"""A sound daemon answers at once. Neither side may be held up for longer by the other."""
 CREDENTIALS = struct.Struct("iII")
 """A peer's process, user and group."""
 

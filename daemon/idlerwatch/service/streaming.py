@@ -16,6 +16,7 @@ from idlerwatch.dsp.types import Array
 PIECES = 10
 """Each second is sent in this many pieces."""
 ENDLESS = 0xFFFFFFFF
+"""The largest length that a WAV header can state."""
 
 
 def wav_header(channels: int) -> bytes:

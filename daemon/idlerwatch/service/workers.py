@@ -30,6 +30,7 @@ HUNG_S = 20
 STARTING_S = 60
 """It gets longer for its first word, which a PC that is still booting can hold up."""
 FIRST_RETRY_S, LONGEST_RETRY_S = 0.5, 10.0
+"""A start costs a second of processor time, so a worker that keeps failing must rest."""
 STEADY_S = 60
 """A worker that has lived this long ends the back-off."""
 ANSWER_S = 5.0

@@ -23,6 +23,7 @@ FORMAT = 1
 CONTENTS = "idlerwatch-backup.json"
 DATA = "data/"
 MAX_CONTENTS_BYTES = 200_000_000
+"""Room to list millions of files. It bounds the memory that a damaged archive can take."""
 LEFT_OUT = (
     "partial",
     "*.partial",

@@ -33,6 +33,7 @@ DESCRIPTION_NAME = re.compile(r"\d{8}-\d{6}-[0-9a-f]{16}\.json")
 CLOCK_SLACK_S = 3600
 """The running clock advances in steps, so it may seem this far ahead of the calendar."""
 LONGEST_RUN_S = 100 * 366 * 86_400
+"""A running time beyond a century is damage."""
 
 
 class ClipFile(Message):

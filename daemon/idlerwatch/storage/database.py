@@ -26,19 +26,6 @@ class DamagedError(sqlite3.DatabaseError):
     """Damage to the header or the schema, which SQLite itself does not call corruption."""
 
 
-def open_database(
-    path: Path, schema: str, version: int, upgrades: Upgrades | None = None
-) -> sqlite3.Connection:
-    """As `connect`, but a file whose header or schema is damaged is set aside and replaced."""
-    try:
-        return connect(path, schema, version, upgrades)
-    except sqlite3.Error as error:
-        if not is_damage(error):
-            raise
-    set_aside(path)
-    return connect(path, schema, version, upgrades)
-
-
 def connect(
     path: Path, schema: str, version: int, upgrades: Upgrades | None = None
 ) -> sqlite3.Connection:

@@ -38,6 +38,7 @@ BIRTH_SPACING_S = 1.0
 UNHEARD_BIRTH_S = 60.0
 """How often the node is born again while its births do not come back."""
 RETRY_DISK_S = 10.0
+"""How often a full disk is offered the waiting events again."""
 EVENTS_PER_STEP = 100
 """A long replay must leave time to read the socket."""
 

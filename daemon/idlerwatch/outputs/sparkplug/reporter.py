@@ -15,6 +15,7 @@ from idlerwatch.outputs.sparkplug.payload import (
 )
 
 SEQUENCE_LENGTH = 256
+"""Sparkplug counts both `seq` and `bdSeq` from 0 to 255."""
 DATATYPES = {
     bool: DataType.Boolean,
     int: DataType.Int32,
