@@ -163,6 +163,18 @@ def test_an_interrupted_run_spares_the_old_model_and_resumes_to_the_same_bytes(
     assert sorted(tmp_path.iterdir()) == [broken, whole]
 
 
+@pytest.mark.parametrize("known", [(), ("--rpm", 343.3)], ids=["nothing", "the speed"])
+def test_a_model_is_not_misled_by_geometry_that_it_was_trained_without(
+    data, unseen, tmp_path, known
+):
+    out = tmp_path / "model.onnx"
+    idlerwatch("train", data, "--out", out, "--epochs", 2, *known)
+    as_trained = json.loads(idlerwatch("evaluate", out, unseen, "--json", *known).stdout)
+    on_site = scores(out, unseen)
+    assert on_site["trusted_confusion"] == as_trained["trusted_confusion"]
+    assert on_site["calibration_error"] == pytest.approx(as_trained["calibration_error"], abs=0.01)
+
+
 def test_a_failed_write_leaves_the_old_file(tmp_path):
     (tmp_path / "model").write_text("old")
     with pytest.raises(OSError, match="full"), replacing(tmp_path / "model") as partial:

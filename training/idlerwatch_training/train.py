@@ -81,7 +81,9 @@ def train(job: TrainingJob) -> None:
     preset = job.preset
     speeds = [bool(recording.geometry.turn_hz) for recording in seconds]
     if any(speeds) and not all(speeds):
-        tell_user("Only some recordings have an rpm, so the model will make less use of the speed.")
+        tell_user(
+            "Only some recordings have an rpm, so the model will not use the speed or bearing."
+        )
     front_end = replace(preset.front_end, uses_speed=all(speeds) and preset.front_end.compact)
     healthy_share = SITE_HEALTHY_SHARE if simulating else preset.healthy_share
     job = replace(job, preset=replace(preset, front_end=front_end, healthy_share=healthy_share))
@@ -175,7 +177,7 @@ def _geometry_facts(recordings: list[Recording], simulating: bool) -> dict[str, 
     if len({str(each.part_orders()) for each in geometries}) > 1 or not known:
         if simulating:
             raise UserError("--healthy takes recordings of one bearing; train a model for each")
-        return {}
+        return {"uses_bearing": bool(known)}
     slowest = min(known, key=lambda each: each.turn_hz or 0)
     try:
         slowest = Geometry.model_validate(slowest.model_dump())

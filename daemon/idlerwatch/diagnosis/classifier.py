@@ -52,12 +52,25 @@ class ModelCard(BaseModel):
     """What faults were simulated for, in a model made from healthy recordings."""
     bearing_heard: Geometry | None = None
     """The geometry of a model's labelled recordings, if they all had the same bearing."""
+    uses_bearing: bool = True
+    """False if no recording that it learned from had a bearing."""
     turns_hz: tuple[float, float] | None = None
     """The slowest and fastest of the recordings that faults were simulated over."""
     reference: list[float] = []
     """The probabilities that training got for `probe`."""
     sha256: str = BLANK_DIGEST
     """Of the whole file, with this field blank."""
+
+    def usable_part_of(self, geometry: Geometry) -> Geometry:
+        """`geometry` without the speed or the bearing, if the model was trained without it.
+
+        Inputs that were always blank in training would be misread, and with confidence.
+        """
+        if not (self.front_end.uses_speed and geometry.turn_hz):
+            return Geometry()
+        return (
+            geometry if self.uses_bearing else Geometry.model_construct(rpm=60 * geometry.turn_hz)
+        )
 
     def suits(self, geometry: Geometry) -> bool:
         """False if `geometry` is known to be another bearing or speed than the model is for."""
@@ -147,8 +160,9 @@ class Classifier:
         return [np.concatenate(values) for values in zip(*each, strict=True)]
 
     def input_maker(self, geometries: Sequence[Geometry]) -> InputMaker:
-        kind = Format1InputMaker if self.card.format == 1 else InputMaker
-        return kind(self.card.front_end, geometries)
+        if self.card.format == 1:
+            return Format1InputMaker(self.card.front_end, geometries)
+        return InputMaker(self.card.front_end, list(map(self.card.usable_part_of, geometries)))
 
     def labeller(self, geometries: Sequence[Geometry]) -> "Labeller":
         """A labeller for one conveyor, with one geometry for each of its microphones."""
