@@ -104,7 +104,7 @@ def learned():
 def test_rain_on_every_microphone_is_no_fault(learned):
     seeds = iter(range(1000))
     for verdicts in learned.play(50, alter=lambda w: w + [hiss(0.02, next(seeds)) for _ in w]):
-        assert conditions(verdicts) == {"ok"} and "Most microphones" in verdicts[-1].reason
+        assert conditions(verdicts) == {"ok"} and "neighbours hear it" in verdicts[-1].reason
 
 
 def test_a_rhythm_that_reaches_every_microphone_alike_raises_no_alarm(learned):
@@ -116,7 +116,7 @@ def test_a_rhythm_that_reaches_every_microphone_alike_raises_no_alarm(learned):
 
     heard = learned.play(70, alter=overhear)
     assert not any(verdict.alarm for verdicts in heard for verdict in verdicts)
-    assert all(any("Most microphones" in v.reason for v in verdicts) for verdicts in heard)
+    assert all(any("neighbours hear it" in v.reason for v in verdicts) for verdicts in heard)
 
 
 def test_a_faint_rhythm_that_reaches_every_microphone_unequally_is_no_fault(learned):

@@ -8,7 +8,8 @@ import pytest
 from idlerwatch import RATE_HZ
 from idlerwatch.diagnosis.belt import Belt
 from idlerwatch.diagnosis.geometry import PAPER_IDLER, Geometry
-from idlerwatch.diagnosis.rhythm.naming import Name
+from idlerwatch.diagnosis.rhythm.merging import is_explained
+from idlerwatch.diagnosis.rhythm.naming import RhythmName
 from idlerwatch.diagnosis.rhythm.track import Track
 from scenes import WARM_UP_S, conditions, hear, hiss, idler, monitor, seconds
 
@@ -62,6 +63,13 @@ def test_a_loud_knock_alarms_without_geometry_and_names_no_part():
     assert (last.condition, last.fault) == ("alarm", "unidentified")
     assert last.cross_check.frequency_hz == pytest.approx(28.2, rel=0.04)
     assert conditions(hear(monitor(Geometry()), seconds(idler(), 35))[WARM_UP_S:]) == {"ok"}
+
+
+def test_a_knock_as_slow_as_a_sway_is_as_deep_without_geometry_as_with_it():
+    windows = seconds(idler("A32", -8), 20)
+    told, blind = (hear(monitor(each), windows)[-1] for each in (PAPER_IDLER, Geometry()))
+    assert blind.cross_check.depth == pytest.approx(told.cross_check.depth, rel=0.2)
+    assert blind.standing
 
 
 @pytest.mark.parametrize("stated_m_s", [1.05, 1.7, 2.5, 3.6])
@@ -169,5 +177,7 @@ def track(rate_hz, significance, name):
     [(10.75, 50, True), (36.7, 50, True), (69.0, 50, True), (38.5, 50, False), (36.7, 90, False)],
 )
 def test_the_swell_of_an_inner_races_knocks_is_no_second_fault(rate_hz, significance, is_sideband):
-    inner = track(58.25, 70, Name("inner_race", turn_hz=10.75))
-    assert track(rate_hz, significance, Name("outer_race")).is_sideband_of(inner) == is_sideband
+    inner = track(58.25, 70, RhythmName("inner_race", turn_hz=10.75))
+    other = track(rate_hz, significance, RhythmName("outer_race"))
+    other.depth = 1  # deeper than the inner race's own lines
+    assert is_explained(other, [inner], rollers=[]) == is_sideband

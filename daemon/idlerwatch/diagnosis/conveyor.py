@@ -195,8 +195,12 @@ class Conveyor:
             listening = outcome.runs or not stages.rhythm.has_heard_enough(row)
             reason = reasons.LISTENING if listening else reasons.NOT_TURNING
             return heard | {"condition": "unknown", "reason": reason}
-        reason = reasons.SHARED if row in outcome.shared else reasons.SOUND
-        reason = reasons.PENDING if stages.symptoms.get(row) else reason
+        if stages.symptoms.get(row):
+            reason = reasons.PENDING
+        elif row in outcome.shared:
+            reason = reasons.SHARED
+        else:
+            reason = reasons.SOUND if stages.baseline.opinions[row] else reasons.NO_KNOCKING
         return heard | {"condition": "ok", "reason": reason}
 
     def _verdict(self, row: int, time: datetime, **fields: Any) -> Verdict:

@@ -140,9 +140,11 @@ class Geometry(WithBearing):
 
     def _check_rollers(self, rollers: tuple[Roller, ...]) -> None:
         if self.roller_diameter_mm or self.bearing or self.orders:
-            raise ValueError("rollers replaces the roller diameter and the bearing; give only one")
+            raise ValueError(
+                "give either rollers, or one roller diameter and bearing, but not both"
+            )
         if not self.belt_speed_m_s:
-            raise ValueError("rollers need the belt speed")
+            raise ValueError("with rollers, give the belt speed too")
         if len({roller.name.casefold() for roller in rollers}) < len(rollers):
             raise ValueError("give each type of roller its own name")
 

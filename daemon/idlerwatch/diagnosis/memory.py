@@ -12,7 +12,7 @@ from idlerwatch.core.messages import Stage
 from idlerwatch.core.settings import Strict
 from idlerwatch.diagnosis.decision import NAME_SETTLES_S, Case
 from idlerwatch.diagnosis.normal_levels import LEARNING_S, profile
-from idlerwatch.diagnosis.rhythm.naming import Name
+from idlerwatch.diagnosis.rhythm.naming import RhythmName
 from idlerwatch.diagnosis.rhythm.normal import Normal
 from idlerwatch.diagnosis.rhythm.search import Rhythm
 from idlerwatch.diagnosis.rhythm.segment import SEGMENT_S
@@ -73,7 +73,7 @@ class SavedRhythms(Strict):
                 base64.b64decode(self.ratio), len(GROUPS) * bins
             )
         except zlib.error as error:
-            raise ValueError("the normal rhythms are damaged") from error
+            raise ValueError("the saved normal rhythms are damaged") from error
         logs = (np.frombuffer(steps, np.uint8).astype(np.float32) - ZERO_STEP) / STEPS_PER_NEPER
         log_floor = np.array(self.log_floor, np.float32).reshape(len(GROUPS), -1)
         spectra = Spectra(np.exp(logs).reshape(len(GROUPS), bins), log_floor, SEGMENT_S, self.looks)
@@ -92,7 +92,7 @@ class SavedTrack(Strict):
     sound_power: float = Field(ge=0)
     evidence: float
     looks: int
-    name: Name
+    name: RhythmName
 
     @classmethod
     def of(cls, track: Track) -> "SavedTrack":

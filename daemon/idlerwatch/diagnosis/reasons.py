@@ -22,7 +22,7 @@ SENSOR_REASONS: dict[Sensor, str] = {
     "no_audio": "No sound is arriving; check the microphone's cable, interface or stream.",
     "silent": "The microphone is silent; check its cable, power and gain.",
     "stuck": "The microphone keeps sending the same values; check or restart its interface.",
-    "clipping": "The microphone is overloaded; turn its gain down.",
+    "clipping": "The sound is too loud for the microphone's input; turn its gain down.",
     "invalid": "The microphone sends values that are not sound; check its interface.",
     "hum": "The microphone gives only mains hum; check its cable and connector.",
     "muffled": "The microphone sounds muffled; clear it of dust, mud, water or ice.",
@@ -36,15 +36,16 @@ NOT_TURNING = (
 )
 CLICKING = "Regular clicks hide the idler's own sound."
 SOUND = "Nothing abnormal is heard."
-SHARED = "Most microphones hear the same new noise, so it is not this idler's."
+NO_KNOCKING = "No abnormal knocking is heard, but the idler's normal level is not known."
+SHARED = "A new noise is heard, but the neighbours hear it too, so it is not this idler's."
 PENDING = "Something is heard, but it has not lasted long enough to count as a fault."
 
 
 def knocking(fault: str, roller: str | None, rate_hz: float, large: bool) -> str:
     if fault in DAMAGE:
-        match = f"the rate of {DAMAGE[fault]}" + (f" in a {roller} roller" if roller else "")
+        match = f"the rate of {DAMAGE[fault]}" + (f" in the {roller} roller" if roller else "")
     else:
-        match = "the rate asked for" if fault == "periodic" else "from no clear part"
+        match = "the rate asked for" if fault == "periodic" else "which fits no known part"
     sound = "knocking" if large else "new, faint ticking"
     return f"there is {sound} {rate_hz:.1f} times a second, {match}"
 

@@ -7,7 +7,9 @@ from idlerwatch.diagnosis.layout import Microphone
 
 EARSHOT = 3
 """A fault is compared with what this many microphones on either side hear."""
-SAME_RHYTHM = 0.008
+FURTHEST_M = 40.0
+"""No roller is heard from further away."""
+SAME_SOURCE = 0.008
 """Two microphones that hear one source agree on its rate this closely."""
 LEAD_DB = (0.0, 5.0, 8.0)
 """By how much a microphone one, two or three places away must be louder to be the source.
@@ -39,11 +41,11 @@ class Claim:
         if (
             self.heard_hz
             and other.heard_hz
-            and abs(self.heard_hz / other.heard_hz - 1) < SAME_RHYTHM
+            and abs(self.heard_hz / other.heard_hz - 1) < SAME_SOURCE
         ):
             return True
         ratio = max(self.rate_hz, other.rate_hz) / min(self.rate_hz, other.rate_hz)
-        return round(ratio) <= 2 and abs(ratio / round(ratio) - 1) < SAME_RHYTHM
+        return round(ratio) <= 2 and abs(ratio / round(ratio) - 1) < SAME_SOURCE
 
 
 class Claims:
@@ -64,7 +66,7 @@ class Claims:
         around = listening[max(claim.row - EARSHOT, 0) : claim.row + EARSHOT + 1]
         loudness_db = [claim.loudness_db, *(other.loudness_db for other in self._near(claim))]
         alike = sum(each > max(loudness_db) - ALIKE_DB * (1 + young) for each in loudness_db)
-        return alike >= max(CROWD, sum(around) - sum(around) // 4)
+        return is_nearly_all(alike, sum(around))
 
     def _near(self, claim: Claim) -> list[Claim]:
         return [
@@ -85,8 +87,9 @@ class Claims:
         return _rank(other) > (_rank(claim)[0] + lead_db, -claim.row)
 
 
-FURTHEST_M = 40.0
-"""No roller is heard from further away."""
+def is_nearly_all(hearing: int, listening: int) -> bool:
+    """Whether so many of the microphones within earshot are too many for one roller's sound."""
+    return hearing >= max(CROWD, listening - listening // 4)
 
 
 def _rank(claim: Claim) -> tuple[float, int]:

@@ -23,6 +23,8 @@ STEADY_S = 15
 """A constant speed is averaged over this long, which follows a drive's drift with its load."""
 SMOOTHING_S = 1.8
 """The deviation of the bell curve that weighs each second's neighbours in a local parabola."""
+JUMP = 0.25
+"""No belt changes its speed by this in a second, so the seconds before such a jump were wrong."""
 BOUNDS = (0.1, 2.5)
 """Bounds on what a parabola may make of a start or a stop."""
 
@@ -94,21 +96,31 @@ class SpeedTracker:
 
     def update(self, heard: HeardSpeed | None, reported: float | None) -> None:
         expected, self.reported = self.expected(reported), reported
-        anew = heard and heard.absolute and (heard.rescaled or not self.measured)
-        if anew:
-            self._estimates.clear()  # the seconds before were guesses
-        if heard and heard.absolute and reported:
-            error = heard.ratio / reported - self._plc_bias
-            self._plc_bias += error / (1 if anew else STEADY_S)
+        if heard and heard.absolute:
+            self._calibrate(heard, reported)
         self._heard_s = self._heard_s + 1 if heard and heard.score > SURE_SCORE else 0
         self._unheard_s = 0 if self._heard_s >= SURE_AFTER_S else self._unheard_s + 1
         self._unmeasured_s = 0 if heard and heard.absolute else self._unmeasured_s + 1
         if heard and (heard.absolute or not reported or abs(heard.ratio / expected - 1) < NEAR):
+            if abs(heard.ratio / self.ratio - 1) > JUMP:
+                self._estimates.clear()
             self._estimates.append((heard.ratio, HEARD_ERROR + WEAK_ERROR / heard.score**0.5))
             self._smooth(late=True)
         else:
             self._estimates.append((expected, PLC_ERROR if reported else HEARD_ERROR))
             self._smooth(late=False)
+
+    def _calibrate(self, heard: HeardSpeed, reported: float | None) -> None:
+        """Bring the earlier seconds, and the PLC's scale, into line with the turn lines."""
+        anew = not self.measured or abs(heard.correction - 1) > NEAR
+        if anew:
+            self._estimates.clear()  # the seconds before were guesses
+        elif heard.correction != 1:
+            corrected = [(ratio * heard.correction, error) for ratio, error in self._estimates]
+            self._estimates, self._steady_s = deque(corrected, HISTORY_S), 0
+            self._plc_bias *= heard.correction if reported else 1
+        if reported:
+            self._plc_bias += (heard.ratio / reported - self._plc_bias) / (1 if anew else STEADY_S)
 
     def _smooth(self, *, late: bool) -> None:
         """Work out the history from the estimates, which are a second `late` if they are heard."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from idlerwatch.diagnosis.rhythm.naming import UNIDENTIFIED, Name
+from idlerwatch.diagnosis.rhythm.naming import NO_NAME, RhythmName
 from idlerwatch.dsp.types import Array
 from idlerwatch.recordings.walk_track import Knock
 
@@ -45,7 +45,7 @@ class Pass:
     end_s: float
     rate_hz: float | None = None
     """Of its knocks, or None for a steady noise."""
-    name: Name = UNIDENTIFIED
+    name: RhythmName = NO_NAME
     swell_db: float = 0.0
     """How far a steady noise rose, in the band where it rose most."""
 

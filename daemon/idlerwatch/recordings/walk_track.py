@@ -8,7 +8,7 @@ import scipy.fft
 
 from idlerwatch import RATE_HZ
 from idlerwatch.diagnosis.geometry import Geometry
-from idlerwatch.diagnosis.rhythm.naming import Name, name_rhythm
+from idlerwatch.diagnosis.rhythm.naming import RhythmName, name_rhythm
 from idlerwatch.diagnosis.rhythm.search import search_for
 from idlerwatch.dsp.bands import FRAME_RATE_HZ, split_bands
 from idlerwatch.dsp.comb import Comb, Lines
@@ -47,7 +47,7 @@ class Knock:
 
     time_s: float
     rate_hz: float
-    name: Name
+    name: RhythmName
     swing: float
     times_s: Array
     """The middle of each segment."""

@@ -16,7 +16,7 @@ from idlerwatch.diagnosis.rhythm.listener import Listener
 from idlerwatch.diagnosis.rhythm.segment import SEGMENT_S, Look, Segment
 from idlerwatch.diagnosis.rhythm.shown import opinion_of
 from idlerwatch.diagnosis.rhythm.track import CERTAIN, Track
-from idlerwatch.diagnosis.sources import CROWD, EARSHOT
+from idlerwatch.diagnosis.sources import CROWD, EARSHOT, is_nearly_all
 from idlerwatch.diagnosis.speed import SpeedTracker
 
 EARLY_LOOKS_S = (2, 3, 5, 8)
@@ -41,7 +41,7 @@ class RhythmDetector:
     ) -> None:
         self._geometries, self._measurements, self._speed = geometries, measurements, speed
         count = len(geometries)
-        self.listeners = [Listener(geometry, alone=count == 1) for geometry in geometries]
+        self.listeners = [Listener(geometry, count) for geometry in geometries]
         self.opinions: list[CrossCheckOpinion | None] = [None] * count
         self.teaching = False
         self._results = [CANNOT_TELL] * count
@@ -67,7 +67,7 @@ class RhythmDetector:
         return [each if ok else CANNOT_TELL for each, ok in zip(self._results, fresh, strict=True)]
 
     def forget(self, row: int) -> None:
-        self.listeners[row] = Listener(self._geometries[row], alone=len(self.listeners) == 1)
+        self.listeners[row] = Listener(self._geometries[row], len(self.listeners))
         self.opinions[row], self._unlooked_s[row] = None, STALE_S
 
     def has_heard_enough(self, row: int) -> bool:
@@ -105,10 +105,7 @@ class RhythmDetector:
             if span_s >= ENOUGH_S:
                 listener.learner.teach(look)
             return
-        listener.hear(look, may_learn=may_learn)
-        for track in listener.tracks:
-            if not track.counted and self._is_all_around(row, track):
-                track.evidence = min(track.evidence, 1)
+        listener.hear(look, partial(self._is_all_around, row), may_learn=may_learn)
         self.opinions[row] = opinion_of(listener, self._geometries[row], speed)
         enough = span_s >= ENOUGH_S and not any(track.masked for track in listener.tracks)
         suspicions = [
@@ -124,7 +121,7 @@ class RhythmDetector:
             return False
         least = ALIKE_STRENGTH * self.listeners[row].new_strength(track)
         alike = sum(0 < least < each.new_strength(track) for each in around)
-        return alike >= max(CROWD, len(around) - len(around) // 4)
+        return is_nearly_all(alike, len(around))
 
     def _suspicion(self, track: Track, look: Look) -> Suspicion:
         name, rate_hz = track.name, track.rhythm.rate_hz

@@ -5,7 +5,6 @@ import numpy as np
 from idlerwatch.diagnosis.rhythm.averages import Averages
 from idlerwatch.diagnosis.rhythm.normal import FIRST_LOOKS, ROUGH_LOOKS, Normal
 from idlerwatch.diagnosis.rhythm.segment import Look
-from idlerwatch.diagnosis.rhythm.track import OTHER_SPEED
 from idlerwatch.dsp.knocks import GROUPS
 from idlerwatch.dsp.types import Array
 
@@ -17,8 +16,9 @@ DISPLACED_LOOKS = 120
 """After ten minutes of that, the normal rhythms are learned again."""
 SAME_SPEED = 0.05
 """While the speed stays this close to one at which they were heard, noise may excuse the lines."""
-IN_PLACE = 0.5
-"""With this share of the normal lines heard, the speed in use is the true one."""
+IN_PLACE = 0.4
+"""With this share of the normal lines heard, the speed in use is the true one. Otherwise nothing
+is learned, and no faint rhythm is judged."""
 
 
 class Learner:
@@ -34,10 +34,14 @@ class Learner:
         """The normal, once it is worth keeping."""
         return self.normal if self.normal and not self.normal.rough else None
 
+    @property
+    def in_place(self) -> bool:
+        return _typical(self.kept) > IN_PLACE
+
     def usable(self, look: Look) -> Normal | None:
         normal = self.normal
-        in_place = look.whole and not self._displaced_looks
-        return normal if normal and (normal.taught or in_place) else None
+        comparable = look.whole and not self._displaced_looks
+        return normal if normal and (normal.taught or comparable) else None
 
     def teach(self, look: Look) -> None:
         """Take a look that the user vouches for."""
@@ -54,31 +58,28 @@ class Learner:
             return
         kept = self.normal.kept(look.spectra)
         self.kept = np.where(np.isnan(self.kept), kept, (self.kept + kept) / 2)
-        if np.isnan(kept).all() or np.nanmax(kept) >= DISPLACED:
+        if _typical(kept) >= DISPLACED:
             self._displaced_looks, self._confirmed_ratio = 0, look.speed_ratio
             return
         undiluted = kept * np.maximum(look.power / self.normal.power, 1) ** 2
         same_speed = abs(self._confirmed_ratio / look.speed_ratio - 1) < SAME_SPEED
-        excused = same_speed and np.nanmax(undiluted) >= DISPLACED
+        excused = same_speed and _typical(undiluted) >= DISPLACED
         self._displaced_looks = 0 if excused else self._displaced_looks + 1
 
     def learn(self, averages: Averages, speed_ratio: float) -> None:
         """Nothing is suspected in the recent average."""
-        if self._doubts(speed_ratio):
-            return
         if self.normal and not self.normal.taught and self._displaced_looks > DISPLACED_LOOKS:
-            self.normal, self._displaced_looks = None, 0
+            self.normal, self._displaced_looks, self.kept[:] = None, 0, np.nan
         if not self.normal or self.normal.rough:
             if averages.recent.looks >= (FIRST_LOOKS if self.normal else ROUGH_LOOKS):
                 self.normal = Normal(averages.recent, averages.power, speed_ratio)
                 self._waited_looks = 0
-        elif self._waited_looks >= LEARN_EVERY and not self._displaced_looks:
+        elif self._waited_looks >= LEARN_EVERY and self.in_place:
             self.normal = self.normal.learn(averages.recent, averages.power, speed_ratio)
             self._waited_looks = 0
 
-    def _doubts(self, speed_ratio: float) -> bool:
-        """A passing machine can mislead the heard speed, and lines learned then are misplaced."""
-        if not self.normal or self._waited_looks > DISPLACED_LOOKS:
-            return False
-        other_speed = abs(np.log(speed_ratio / self.normal.speed_ratio)) > np.log(OTHER_SPEED)
-        return bool(other_speed and not (self.kept > IN_PLACE).any())
+
+def _typical(kept: Array) -> float:
+    """The median of the groups that have lines to go by, or 1 if none has."""
+    known = np.sort(kept[np.isfinite(kept)])
+    return float(known[len(known) // 2]) if len(known) else 1

@@ -32,7 +32,7 @@ closest of two true faults, lie 1.4% apart."""
 
 
 @dataclass(frozen=True)
-class Name:
+class RhythmName:
     fault: str = "unidentified"
     roller: str | None = None
     turn_hz: float | None = None
@@ -41,7 +41,7 @@ class Name:
     """That over the roller's nominal one, where the two are too far apart for wear to explain."""
 
 
-UNIDENTIFIED = Name()
+NO_NAME = RhythmName()
 
 
 def name_rhythm(
@@ -51,19 +51,19 @@ def name_rhythm(
     given_hz: float | None,
     *,
     speed_measured: bool,
-) -> Name:
+) -> RhythmName:
     name = _name_part(rhythm, spectra, rollers, speed_measured)
-    if name == UNIDENTIFIED and given_hz and abs(rhythm.rate_hz / given_hz - 1) < NEAR_EXPECTED:
-        return Name("periodic")
+    if name == NO_NAME and given_hz and abs(rhythm.rate_hz / given_hz - 1) < NEAR_EXPECTED:
+        return RhythmName("periodic")
     return name
 
 
 def _name_part(
     rhythm: Rhythm, spectra: Spectra, rollers: list[RollerType], speed_measured: bool
-) -> Name:
+) -> RhythmName:
     error = MEASURED_ERROR if speed_measured else ASSUMED_ERROR
     row = rhythm.weights @ spectra.ratio
-    ranked: list[tuple[float, Name]] = []
+    ranked: list[tuple[float, RhythmName]] = []
     for roller in rollers:
         for part, order, cage in _parts(roller):
             turn_hz = rhythm.rate_hz / order
@@ -78,15 +78,17 @@ def _name_part(
                 fits = fits and rhythm.significance < BALL_SHOWS_SIDEBANDS
             if fits or sidebands:
                 score = SIDEBAND_WORTH * sidebands - min(errors, MOST_ERRORS + 0.2) ** 2
-                ranked.append((score, Name(part, roller.name, turn_hz, None if fits else ratio)))
+                ranked.append(
+                    (score, RhythmName(part, roller.name, turn_hz, None if fits else ratio))
+                )
     if not ranked:
-        return UNIDENTIFIED
+        return NO_NAME
     top, best = max(ranked, key=lambda each: each[0])
     rivals = [name for score, name in ranked if score > top - CLEAR_LEAD]
     if any(rival.fault != best.fault for rival in rivals):
-        return UNIDENTIFIED
+        return NO_NAME
     if any(rival.roller != best.roller for rival in rivals):
-        return Name(best.fault, None, best.turn_hz)
+        return RhythmName(best.fault, None, best.turn_hz)
     return best
 
 

@@ -1,5 +1,6 @@
 """One microphone's normal rhythms: the lines that its sound rollers have always made."""
 
+import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -12,8 +13,8 @@ from idlerwatch.dsp.types import Array
 ROUGH_LOOKS, FIRST_LOOKS, ENOUGH_LOOKS = 2.3, 6.5, 45.0
 """Independent spectra behind a rough normal, a usable one and a finished one: about 20 s, 45 s
 and 5 minutes."""
-WANDER = 0.006
-"""A normal line stays this close to its rate, as wear and the heard speed move it."""
+WANDER = 0.012
+"""A normal line stays this close to its rate. Wear, slip and the heard speed all move it."""
 LINE_DEVIATIONS = 3.0
 """A bin of the normal spectrum holds a line from this many deviations."""
 SAME_LEVEL_DB = 2.0
@@ -109,13 +110,28 @@ class Normal:
             / np.where(measurable, then * self._floor(self.spectra), np.nan)
         )
 
+    def louder_db(self, power: Array, weights: Array) -> float:
+        """How much louder than normal the sound is, in groups whose `weights` add up to 1."""
+        return 10 * math.log10(weights @ (power / self.power))
+
+    def is_as_calm(self, spectra: Spectra, power: Array) -> bool:
+        """Whether no group's sound is louder or rougher than when the normal was learned."""
+        changes = np.array([power / self.power, self._floor(spectra) / self._floor(self.spectra)])
+        return bool(10 * np.log10(changes[:, NARROW].max()) < SAME_LEVEL_DB)
+
+    @property
+    def lines_only(self) -> Spectra:
+        """The spectra, with all that may be noise brought to the floor."""
+        ratio, looks = self.spectra.ratio, self.spectra.looks
+        is_line = ratio > 1 + LINE_DEVIATIONS / np.sqrt(looks) + 2 / looks
+        return self.spectra.with_ratio(np.where(is_line, ratio, 1))
+
     @cached_property
     def _lines(self) -> tuple[Array, Array, Array]:
         """The group, bin and excess of each line, spread over wherever it may wander."""
-        excess = self.spectra.ratio.astype(np.float32) - 1
-        excess *= excess > LINE_DEVIATIONS / np.sqrt(self.spectra.looks) + 2 / self.spectra.looks
+        excess = self.lines_only.ratio.astype(np.float32) - 1
         bins, lines = np.arange(excess.shape[1]), np.zeros_like(excess)
-        for stretch in np.linspace(-WANDER, WANDER, 9):
+        for stretch in np.linspace(-WANDER, WANDER, 17):
             moved = np.rint(bins * (1 + stretch) + stretch / WANDER).astype(int)
             np.maximum(lines, excess.take(moved, axis=1, mode="clip"), out=lines)
         groups, bins = np.nonzero(lines)

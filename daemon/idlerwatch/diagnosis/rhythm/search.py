@@ -221,7 +221,7 @@ def weigh(searched: Spectra, spectra: Spectra, comb: Comb) -> Rhythm | None:
     deviations = significance(kept @ excess, np.where(kept, freedom, np.inf)) / lumpiness
     if deviations[1] < WITHOUT_BEST or deviations.min() < WEAKEST_SUBSET:
         return None
-    return Rhythm(comb, float(deviations[0]), depth_of(lines), weights)
+    return Rhythm(comb, float(deviations[0]), depth_of(spectra, comb), weights)
 
 
 @lru_cache(maxsize=512)
@@ -241,14 +241,16 @@ def _subsets(first: int, last: int) -> tuple[Array, Array, Array]:
     return np.vstack([np.ones_like(left[:2]), left]), mean_left, mean_out
 
 
-def depth_of(lines: Lines) -> float:
+def depth_of(spectra: Spectra, comb: Comb) -> float:
     """How deeply a comb modulates the sound's power: the measure of a rhythm's size.
 
     In each group it is the knock's peak: the sum of the lines' amplitudes, each counted no higher
     than the one before, as a knock's are and a gear's are not. A fast knock has few lines, so the
     root of the summed squares of its first four counts if it is more.
     """
-    amplitudes = _DEPTH_ROWS @ lines.amplitudes(caution=1)
+    if comb.first == 2:  # its first line is no evidence of a knock, but is much of its size
+        comb = replace(comb, first=1)
+    amplitudes = _DEPTH_ROWS @ Lines.of(spectra, comb).amplitudes(caution=1)
     peak = np.minimum.accumulate(amplitudes, axis=1).sum(axis=1) / PEAK_PER_DEPTH
     spread = np.sqrt(np.square(amplitudes[:, :DEPTH_LINES]).sum(axis=1))
     depths = np.maximum(peak, SPREAD_SHARE * spread)

@@ -7,7 +7,7 @@ from idlerwatch.diagnosis.evidence import Evidence
 from idlerwatch.diagnosis.geometry import Geometry
 from idlerwatch.diagnosis.measurements import Measurements
 from idlerwatch.diagnosis.rhythm.listener import Listener
-from idlerwatch.diagnosis.rhythm.naming import UNIDENTIFIED, Name
+from idlerwatch.diagnosis.rhythm.naming import NO_NAME, RhythmName
 from idlerwatch.diagnosis.rhythm.search import Rhythm
 from idlerwatch.diagnosis.speed import SpeedTracker
 from idlerwatch.dsp.bands import BAND_CENTRES_HZ
@@ -22,14 +22,14 @@ ACTIVATION_S = 2
 """Long enough to see the knocks repeat, and short enough to see each one."""
 
 
-def _foremost(listener: Listener) -> tuple[Rhythm, Name] | None:
+def _foremost(listener: Listener) -> tuple[Rhythm, RhythmName] | None:
     """The rhythm that counts most, or else one that has a name, or else the deepest."""
     heard = [(track.counted, track.rhythm, track.name) for track in listener.tracks]
     if strongest := listener.strongest:
         heard.append((False, strongest.rhythm, strongest.name))
     if not heard:
         return None
-    return max(heard, key=lambda each: (each[0], each[2] != UNIDENTIFIED, each[1].depth))[1:]
+    return max(heard, key=lambda each: (each[0], each[2] != NO_NAME, each[1].depth))[1:]
 
 
 def opinion_of(listener: Listener, geometry: Geometry, speed: SpeedTracker) -> CrossCheckOpinion:

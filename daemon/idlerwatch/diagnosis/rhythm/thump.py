@@ -11,7 +11,7 @@ import numpy as np
 from idlerwatch.diagnosis.geometry import RollerType
 from idlerwatch.diagnosis.rhythm.search import RATE_STEP, THUMP_JITTER, Rhythm, depth_of
 from idlerwatch.diagnosis.rhythm.segment import SEGMENT_S, Look
-from idlerwatch.dsp.comb import Comb, Lines
+from idlerwatch.dsp.comb import Comb
 from idlerwatch.dsp.fold import fold_harmonics
 from idlerwatch.dsp.knocks import GROUPS
 from idlerwatch.dsp.types import Array
@@ -58,4 +58,4 @@ class Thump:
         rate_hz = float(self._rates_hz[start + spans[-1, row, start].argmax()])
         first, last = self._harmonics[[0, -1]].tolist()
         comb = Comb(rate_hz, first, last, THUMP_JITTER, RATE_STEP / 2)
-        return Rhythm(comb, float(means.max()), depth_of(Lines.of(look.spectra, comb)), _ROWS[row])
+        return Rhythm(comb, float(means.max()), depth_of(look.spectra, comb), _ROWS[row])

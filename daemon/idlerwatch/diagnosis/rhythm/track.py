@@ -1,12 +1,13 @@
 """One suspect rhythm, followed from look to look until it counts or has gone."""
 
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 
 import numpy as np
 
 from idlerwatch.diagnosis.detector import Weight
 from idlerwatch.diagnosis.faults import KNOCKING_PARTS
-from idlerwatch.diagnosis.rhythm.naming import RELATED, UNIDENTIFIED, Name
+from idlerwatch.diagnosis.rhythm.naming import NO_NAME, RhythmName
 from idlerwatch.diagnosis.rhythm.normal import WANDER, Normal
 from idlerwatch.diagnosis.rhythm.search import ROW_CORRELATION, Rhythm, depth_of
 from idlerwatch.diagnosis.rhythm.segment import SEGMENT_S
@@ -15,9 +16,9 @@ from idlerwatch.dsp.knocks import NARROW
 from idlerwatch.dsp.modulation import Spectra
 from idlerwatch.dsp.types import Array
 
-LARGE_PART_DEPTH, LARGE_DEPTH = 0.32, 0.40
+LARGE_PART_DEPTH, LARGE_DEPTH = 0.36, 0.40
 """A rhythm is large from the first depth at a bearing part's rate, and from the second at any
-other. Healthy bearings reach about 0.25, and gears 0.33 at rates of their own. A race that
+other. Healthy machines reach 0.34, and their bearings alone about 0.25. A race that
 knocks gives 0.5 or more where nothing else is heard."""
 GIVEN_RATE_DEPTH = 0.02
 """Whoever gives a rate wants to know of any rhythm there."""
@@ -28,11 +29,9 @@ NEW_PART_DEPTH, NEW_TIMES = 0.1, 3.0
 power that made it count as grown."""
 CERTAIN = 20.0
 """Deviations that a large rhythm needs to raise an alarm by itself."""
-GROWTH = 1.6
-"""A line counts once it is this many times its normal depth. Healthy ones vary by a tenth."""
-OTHER_SPEED, GROWTH_AT_OTHER_SPEED = 1.12, 3.5
-"""This far from the speed of the normal, a line that it holds needs more. The speed may have been
-misheard then, which smears the normal lines to a third of their depth."""
+GROWTH = 1.4
+"""A line counts once it is this many times as deep as all normal lines near it together.
+Healthy ones vary by a tenth."""
 NORMAL_ERRORS = 3.0
 """And this many deviations above what the normal spectrum could have hidden."""
 STILL = 0.6
@@ -48,10 +47,10 @@ MASKING = 1.5
 
 MOST_GAIN, MOST_LOSS = 1.0, 3.0
 """Of evidence in one look, in deviations. No passing noise can then count for much."""
-NEEDED_LARGE, NEEDED_LARGE_UNNAMED = 3, 6
-NEEDED_CERTAIN, NEEDED_FAINT, NEEDED_FAINT_UNNAMED = 7, 11, 48
-"""Evidence before a rhythm counts: at least five seconds for each. Faint damage takes weeks to
-matter, and the world is full of faint rhythms that fit no part."""
+NEEDED_LARGE, NEEDED_LARGE_UNNAMED, NEEDED_FAINT = 3, 6, 7
+"""Evidence, from looks in a row that leave no doubt, before a rhythm counts. A look is 5 s."""
+NEEDED_IN_DOUBT = 60
+"""Otherwise it must last five minutes, which a passing machine does not."""
 KEPT_LARGE, KEPT_FAINT = 4.0, 12.0
 """The most evidence that a rhythm holds once it counts, which sets how soon it is dropped."""
 UNNAMED_ALARM_LOOKS = 12
@@ -62,6 +61,16 @@ NAME_MEMORY = 0.75
 """The share of a name's votes that is kept from one look to the next."""
 KNOCK_LINES, UNCOMPRESS = 4, 8.0
 """The second figure was fitted to simulated knocks from 30 dB under the belt to as loud."""
+
+
+class Trust(Enum):
+    """What one look can show of a rhythm."""
+
+    NONE = auto()
+    """It may be a normal line in the wrong place."""
+    IN_TIME = auto()
+    """It may be a passing machine's, so it must last."""
+    FULL = auto()
 
 
 @dataclass(frozen=True)
@@ -88,6 +97,10 @@ class Track:
     sound_power: float = 0
     """Of the knocks themselves, scaled to the configured speed."""
     evidence: float = 0
+    clear_evidence: float = 0
+    """The part of it that came since the last look in which it may have been another machine's."""
+    shared_look: int | None = None
+    """The last of its looks in which the neighbours heard it as well."""
     counted: bool = False
     from_the_start: bool = False
     looks: int = 0
@@ -95,11 +108,11 @@ class Track:
     """It is far beyond anything in this microphone's normal rhythms."""
     present: bool = True
     masked: bool = False
-    names: dict[Name, float] = field(default_factory=dict)
-    name: Name = UNIDENTIFIED
+    names: dict[RhythmName, float] = field(default_factory=dict)
+    name: RhythmName = NO_NAME
 
     @classmethod
-    def of(cls, rhythm: Rhythm, spectra: Spectra, power: Array, name: Name) -> "Track":
+    def of(cls, rhythm: Rhythm, spectra: Spectra, power: Array, name: RhythmName) -> "Track":
         lines = Lines.of(spectra, rhythm.comb)
         weights = rhythm.weights / lines.floor.mean(axis=1)
         track = cls(rhythm, weights / weights.sum(), float(rhythm.weights @ power))
@@ -110,6 +123,11 @@ class Track:
     @property
     def large(self) -> bool:
         return self.depth >= self._large_depth * (STILL**0.5 if self.counted else 1)
+
+    @property
+    def plainly_new(self) -> bool:
+        """It is a part's knock that is not large yet, but far beyond the normal."""
+        return self.new and self.name != NO_NAME and self.depth >= NEW_PART_DEPTH
 
     @property
     def _large_depth(self) -> float:
@@ -130,12 +148,12 @@ class Track:
         deep = min(self.depth, self.deepest_heard) >= depth
         return Weight.OVERWHELMING if deep and certain and lasted else Weight.PLAIN
 
-    def found_again(self, rhythm: Rhythm, name: Name) -> None:
+    def found_again(self, rhythm: Rhythm, name: RhythmName) -> None:
         """The name that has lately been given most often is the one that holds."""
         self.rhythm = rhythm
-        key = Name(name.fault, name.roller)
+        key = RhythmName(name.fault, name.roller)
         self.names = {each: votes * NAME_MEMORY for each, votes in self.names.items()}
-        self.names[key] = self.names.get(key, 0) + (0.5 if key == UNIDENTIFIED else 1)
+        self.names[key] = self.names.get(key, 0) + (0.5 if key == NO_NAME else 1)
         if max(self.names, key=self.names.__getitem__) == key:
             self.name = name
 
@@ -155,20 +173,21 @@ class Track:
         large = self.strength * (self._large_depth / max(self.depth, 1e-3)) ** 2
         if not normal:
             return large
-        combs = [
-            replace(self.rhythm.comb, rate_hz=self.rhythm.rate_hz * (1 + offset))
-            for offset in (-WANDER, -WANDER / 2, 0, WANDER / 2, WANDER)
-        ]
-        then = max((self.measure(Lines.of(normal.spectra, c), c) for c in combs), key=_value)
+        comb = self.rhythm.comb
+        then = self.measure(Lines.of(normal.spectra, comb))
+        nearby = self.measure(Lines.of(normal.lines_only, replace(comb, wander=2 * WANDER)))
         faster = max(speed_ratio / normal.speed_ratio, normal.speed_ratio / speed_ratio)
-        growth = GROWTH if faster < OTHER_SPEED else GROWTH_AT_OTHER_SPEED
-        grown = growth**2 * max(then.value - then.error, 0) + NORMAL_ERRORS * then.error
+        usual = max(max(then.value, nearby.value) - then.error, 0)
+        grown = GROWTH**2 * usual + NORMAL_ERRORS * then.error
         grown *= faster * float(self.rhythm.weights @ normal.scale(power))
         self.new = self.strength > NEW_TIMES * grown
         return grown if normal.taught else min(grown * (NEW_TIMES if normal.rough else 1), large)
 
-    def follow(self, latest: Spectra, average: Spectra, power: Array, least: float) -> None:
-        """Weigh a new look. `least` is `abnormal_from`, and `average` is the steadier measure."""
+    def follow(self, latest: Spectra, average: Spectra, power: Array, least: float) -> float:
+        """Measure it in a new look, and return the deviations by which that shows it abnormal.
+
+        `least` is `abnormal_from`, and `average` is the steadier measure.
+        """
         now = float(self.rhythm.weights @ power)
         if now < self.power or not self.counted:
             self.power = now
@@ -179,29 +198,30 @@ class Track:
         heard = self.measure(Lines.of(latest, comb))
         self.masked = dilution < MASKING**-2 and self.strength * dilution < 2 * heard.error
         if self.masked:
-            return
+            return 0
         least = dilution * max(least * (STILL if self.counted else 1), OWN_SHARE * self.strength)
         deviations = (heard.value - least) / np.hypot(heard.error, SCATTER * least)
-        self.evidence += float(np.clip(deviations, -MOST_LOSS, MOST_GAIN))
         self.looks, self.present = self.looks + 1, bool(deviations > -1)
         if deviations > -MOST_LOSS / 2:
             lines = Lines.of(average, comb)
             self.strength = max(self.measure(lines).value, 0) / dilution
-            self.depth = depth_of(lines if self.counted else Lines.of(average, self.rhythm.comb))
+            self.depth = depth_of(average, comb if self.counted else self.rhythm.comb)
             self.deepest_heard = max(self.deepest_heard, self.depth)
             self.depth /= dilution**0.5
             self.sound_power = knock_power(lines, power)
+        return float(deviations)
+
+    def add_evidence(self, deviations: float, trust: Trust) -> None:
+        gain = max(min(deviations, 0 if trust == Trust.NONE else MOST_GAIN), -MOST_LOSS)
+        self.evidence += gain
+        clear = min(self.clear_evidence + gain, self.evidence)
+        self.clear_evidence = clear if trust == Trust.FULL else 0
 
     def count_if_lasted(self) -> None:
-        named = self.name != UNIDENTIFIED
-        if self.large or (self.new and named and self.depth >= NEW_PART_DEPTH):
-            needed = NEEDED_LARGE if named else NEEDED_LARGE_UNNAMED
-        else:
-            certain = self.rhythm.significance >= CERTAIN
-            needed = (
-                (NEEDED_CERTAIN if certain else NEEDED_FAINT) if named else NEEDED_FAINT_UNNAMED
-            )
-        self.counted = self.counted or self.evidence >= needed
+        needed = NEEDED_FAINT
+        if self.large or self.plainly_new:
+            needed = NEEDED_LARGE_UNNAMED if self.name == NO_NAME else NEEDED_LARGE
+        self.counted |= self.clear_evidence >= needed or self.evidence >= NEEDED_IN_DOUBT
         if self.counted:
             self.evidence = min(self.evidence, KEPT_LARGE if self.large else KEPT_FAINT)
 
@@ -216,19 +236,10 @@ class Track:
             comb = replace(self.rhythm.comb, rate_hz=self.rhythm.rate_hz * factor)
             self.rhythm, self.names = replace(self.rhythm, comb=comb), {}
 
-    def is_sideband_of(self, other: "Track") -> bool:
-        """An inner race's knocks swell once a turn. That gives lines at the turn rate and beside
-        the knocks' own, which may be deeper than those, but are less significant."""
-        turn_hz = other.name.turn_hz
-        if other.name.fault != "inner_race" or not turn_hz:
-            return False
-        rates_hz = [turn_hz, *(other.rhythm.rate_hz + turn_hz * turns for turns in (-2, -1, 1, 2))]
-        related = any(abs(rate_hz / self.rhythm.rate_hz - 1) < RELATED for rate_hz in rates_hz)
-        return related and self.rhythm.significance < other.rhythm.significance
-
     def take_over(self, other: "Track") -> None:
         """Continue from a track that was only a harmonic or a sideband of this rhythm."""
-        self.evidence, self.counted, self.looks = other.evidence, other.counted, other.looks
+        self.evidence, self.clear_evidence = other.evidence, other.clear_evidence
+        self.counted, self.looks, self.shared_look = other.counted, other.looks, other.shared_look
 
     def count_at_once(self) -> None:
         """For a large rhythm that was there from the start, and so is no passing noise."""
@@ -247,7 +258,3 @@ def knock_power(lines: Lines, power: Array) -> float:
     amplitude = np.sqrt(np.square(amplitudes).mean(axis=1))
     over_steady = amplitude / 2 * (1 + UNCOMPRESS * amplitude)
     return float(power[NARROW] @ (over_steady / (1 + over_steady)))
-
-
-def _value(strength: Strength) -> float:
-    return strength.value
