@@ -53,11 +53,12 @@ def healthy_site(run, seed, seconds):
                     f"{verdict.standing} {verdict.fault}. {verdict.reason}",
                 )
             before[index] = verdict.standing
+    run.note(f"{seed} is done:", dict(counts))
     return counts
 
 
 def healthy(run, hours, minutes):
-    seeds = run.seeds(np.ceil(hours * 60 / minutes / np.mean(MICROPHONES)), 52)
+    seeds = run.seeds(np.ceil(hours * 60 / minutes / np.mean(MICROPHONES)), 53)
     results = run.map(healthy_site, [(run, seed, 60 * minutes) for seed in seeds])
     totals = {"All": Counter(), "With neighbours": Counter(), "Alone": Counter()}
     for seed, counts in zip(seeds, results, strict=True):

@@ -77,8 +77,9 @@ def _claimed_s(path: Path, container: av.container.InputContainer) -> float | No
         claimed_s = (container.duration - (container.start_time or 0)) / av.time_base
     else:
         return None
+    bit_rate = stream.codec_context.bit_rate or 0
     # An estimate never needs more bytes than the file has, so such a length was stated.
-    needs_more = (claimed_s - SLACK_S) * (stream.bit_rate or 0) / 8 > path.stat().st_size
+    needs_more = (claimed_s - SLACK_S) * bit_rate / 8 > path.stat().st_size
     return claimed_s if needs_more or container.format.name.startswith(STATE_THEIR_LENGTH) else None
 
 

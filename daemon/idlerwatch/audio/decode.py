@@ -3,6 +3,7 @@
 import itertools
 import os
 import re
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import date
@@ -33,6 +34,8 @@ LONG_FILE_BYTES = 1 << 22
 
 T = TypeVar("T")
 _LENIENT_TAGS = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
+# Each format and protocol uses only some of our options, and PyAV 19 remarks on the rest.
+warnings.filterwarnings("ignore", "The demuxer did not use these options")
 
 
 class IncompleteRecording(UserError):

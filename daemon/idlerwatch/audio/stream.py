@@ -2,7 +2,6 @@
 
 import ssl
 import time
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from threading import Event
@@ -45,8 +44,6 @@ _OPTIONS = {
     "max_probe_packets": "1",
     "ignore_length": "1",  # an endless WAV stream cannot state its length
 }
-# Each protocol uses only some of these, and PyAV 19 remarks on the rest at every connection.
-warnings.filterwarnings("ignore", "The demuxer did not use these options")
 
 
 def require_stream(url: str) -> str:

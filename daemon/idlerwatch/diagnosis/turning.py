@@ -176,9 +176,12 @@ class Turning:
         # A damaged cage or ball makes a line at the cage's rate, which is no slower turn.
         at_cage = (np.abs(offsets - self._cage_offsets[:, None]) <= 2 * SAME_FIT).any(axis=0)
         at_cage &= np.abs(offsets) > 3 * SAME_FIT
-        fits[at_cage & (self._locked | (means[_SHARP] > SHARP * turns))] = 0
-        best = int(fits.argmax())
-        nearest = int(np.where(np.abs(offsets) <= SAME_FIT, fits, -np.inf).argmax())
+        near = np.abs(offsets) <= SAME_FIT
+        race_now = means[_RACE][near].max()
+        fits[at_cage & (self._locked | (means[_SHARP] > SHARP * turns) | (race_now > turns))] = 0
+        # A race's line that fits now must fit the other speed too.
+        fits -= np.where(near, 0, race_now - means[_RACE]).clip(0)
+        best, nearest = int(fits.argmax()), int(np.where(near, fits, -np.inf).argmax())
         needed = (SETTLED_FIT if settled else BETTER_FIT) * max(fits[nearest], 0)
         if min(turns[best] - TURN_HEARD, fits[best] - needed) >= self._early_margin:
             return int(offsets[best])

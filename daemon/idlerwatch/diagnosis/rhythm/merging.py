@@ -5,7 +5,7 @@ import numpy as np
 from idlerwatch.diagnosis.faults import KNOCKING_PARTS
 from idlerwatch.diagnosis.geometry import RollerType
 from idlerwatch.diagnosis.rhythm.naming import NO_NAME, RELATED, explains
-from idlerwatch.diagnosis.rhythm.track import Track
+from idlerwatch.diagnosis.rhythm.track import LARGE_WANDER, Track
 
 MOST_RHYTHMS = 3
 """More faults than this at one microphone cannot be told apart."""
@@ -13,6 +13,8 @@ SAME_RHYTHM = 0.025
 """A rhythm found this close to a tracked one is that one."""
 SECOND_SHARE = 0.2
 """A further rhythm needs this share of the first one's depth. Loud knocks leave weaker debris."""
+FAR_CLEARER = 2.0
+"""A rhythm with this many times another's significance is no mere harmonic of it."""
 SAME_RESONANCES = 0.7
 """Two rhythms whose weights have this cosine may come from one roller."""
 
@@ -24,7 +26,7 @@ def is_same_rhythm(one_hz: float, other_hz: float) -> bool:
 def is_explained(new: Track, tracks: list[Track], rollers: list[RollerType]) -> bool:
     """Whether it is only a by-product of a rhythm that has a track."""
     return any(
-        _is_sideband(new, old) or (old.depth >= new.depth and _is_debris(new, old, rollers))
+        _is_part(new, old) or (old.depth >= new.depth and _is_debris(new, old, rollers))
         for old in tracks
     )
 
@@ -36,12 +38,24 @@ def merged(new: Track, tracks: list[Track], rollers: list[RollerType]) -> list[T
     """
     kept = []
     for old in tracks:
-        if _is_sideband(old, new) or (old.depth < new.depth and _is_debris(old, new, rollers)):
+        if _is_part(old, new) or (old.depth < new.depth and _is_debris(old, new, rollers)):
             new.take_over(old)
         else:
             kept.append(old)
     ranked = sorted([*kept, new], key=lambda track: (not track.counted, -track.depth))
     return ranked[:MOST_RHYTHMS]
+
+
+def _is_part(track: Track, of: Track) -> bool:
+    return _is_sideband(track, of) or _borrows_lines(track, of)
+
+
+def _borrows_lines(track: Track, of: Track) -> bool:
+    """A slow rhythm with a harmonic on a far clearer one would be measured by that one's lines."""
+    times = of.rhythm.rate_hz / track.rhythm.rate_hz
+    on_it = times > 1.5 and abs(times / round(times) - 1) < LARGE_WANDER
+    in_comb = round(times) <= track.rhythm.comb.last
+    return on_it and in_comb and FAR_CLEARER * track.rhythm.significance < of.rhythm.significance
 
 
 def _is_sideband(track: Track, of: Track) -> bool:

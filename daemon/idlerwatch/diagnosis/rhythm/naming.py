@@ -15,8 +15,10 @@ MEASURED_ERROR, ASSUMED_ERROR = 0.012, 0.022
 rate is heard, and by the drive's error as well when it is not."""
 MOST_ERRORS = 2.7
 """Further off than this, a part is named only by its sidebands."""
+MOST_SLIP = 0.045
+"""With sidebands at the heard turn rate, a race may be this far off. One real rig's is 3.8%."""
 PLAUSIBLE_SPEEDS = (0.35, 2.8)
-"""And then only if the configured speed would be out by no more than this."""
+"""Sidebands name a part only if the configured speed would be out by no more than this."""
 SIDEBAND_LINES = 3
 SIDEBANDS_HEARD = 3.0
 """Deviations that most of the first lines' sidebands must reach."""
@@ -74,6 +76,10 @@ def _name_part(
             fits = errors < MOST_ERRORS
             spacings = _spacings(part, cage) if fits or part != "rolling_element" else []
             sidebands = any(_has_sidebands(rhythm, spectra, row, s / order) for s in spacings)
+            if speed_measured and part.endswith("race") and not fits:
+                slipping = abs(ratio - 1) < MOST_SLIP
+                heard_spacing = roller.turn_hz / rhythm.rate_hz
+                fits = slipping and _has_sidebands(rhythm, spectra, row, heard_spacing)
             if spacings and part == "rolling_element" and not sidebands:
                 fits = fits and rhythm.significance < BALL_SHOWS_SIDEBANDS
             if fits or sidebands:
