@@ -18,7 +18,9 @@ from idlerwatch.simulation.idler import SimulatedIdler, Site
 
 HEALTHY_S, DEADLINE_S = 300, 600
 SCENES, LEVELS_DB = 30, (-26, -32)
-FADE_DB, FADE_S, FADE_HEALTHY_S = (-35, 0), 1400, 120
+FADE_DB, FADE_HEALTHY_S = (-28, 0), 120
+DOUBLING_MINUTES = (15, 2)
+"""How often the fault's power doubles, and with it the depth that it adds to its line."""
 PIECE_S = 20
 """Short recordings go round and round, so the line is measured over at most this much."""
 
@@ -83,8 +85,8 @@ def line_depths(sound, rates_hz):
     return np.sqrt(np.maximum(powers, 0))
 
 
-def faded(healthy_path, faulty_path, part, geometry):
-    """The depth of the fault's line at first and when it is flagged. It gains 1.5 dB a minute."""
+def faded(healthy_path, faulty_path, part, geometry, doubling_minutes):
+    """The depth of the fault's line at first and when it is flagged, and the fault's level then."""
     healthy, faulty = unit_sound(healthy_path), unit_sound(faulty_path)
 
     def mixed(start_s, seconds, level_db):
@@ -92,24 +94,27 @@ def faded(healthy_path, faulty_path, part, geometry):
         fault = np.float32(10 ** (level_db / 20)) * faulty.take(places, mode="wrap")
         return np.float32(0.05) * (healthy.take(places, mode="wrap") + fault)
 
-    levels_db = np.concatenate([np.full(FADE_HEALTHY_S, -np.inf), np.linspace(*FADE_DB, FADE_S)])
+    fading_db = np.arange(*FADE_DB, 3 / (60 * doubling_minutes))
+    levels_db = np.concatenate([np.full(FADE_HEALTHY_S, -np.inf), fading_db])
     windows = (mixed(second, 1, level_db) for second, level_db in enumerate(levels_db))
     second, fault = flagged_after(Monitor("", "", geometry, starter()), windows)
     if second is None:
-        return "", "never", "", ""
+        return "", "never", "", "", ""
     piece_s = min(PIECE_S, len(healthy) // RATE_HZ)
     rates_hz = geometry.fault_rates_hz()[part] * np.linspace(0.94, 1.06, 61)
     rate_hz = rates_hz[line_depths(faulty[: PIECE_S * RATE_HZ], rates_hz).argmax()]
     [first], [then] = (
         line_depths(mixed(0, piece_s, db), [rate_hz]) for db in (-np.inf, levels_db[second])
     )
-    return f"{first:.3f}", f"{then:.3f}", f"{then / first:.1f}", fault
+    times = f"{then / first:.1f}" if first else ""
+    return f"{first:.3f}", f"{then:.3f}", times, f"{levels_db[second]:.0f} dB", fault
 
 
 def fades(run):
     files = [each for each in bearing_files(run) if each[0] in ("bearing-sound", "pillow-block")]
     pairs = [
-        (healthy, faulty, label, geometry)
+        (healthy, faulty, label, geometry, minutes)
+        for minutes in DOUBLING_MINUTES
         for rig, faulty, label, geometry in files
         for other_rig, healthy, other_label, _ in files
         if (other_rig, other_label) == (rig, "healthy")
@@ -120,13 +125,15 @@ def fades(run):
     table(
         [
             "Faded into its rig's healthy sound (real)",
+            "Doubles in",
             "Healthy line",
             "When flagged",
             "Times",
+            "Level",
             "Named",
         ],
         [
-            [f"{p[1].parent.name}/{p[1].stem}", *each]
+            [f"{p[1].parent.name}/{p[1].stem}", f"{p[-1]} min", *each]
             for p, each in zip(pairs, results, strict=True)
         ],
     )

@@ -41,6 +41,8 @@ MACHINE_LINE = 25.0
 """Noise alone lifts no bin of one look's spectra this far over the floor."""
 STILL_HEARD = 5.0
 """Deviations at which one look holds a rhythm that the average has."""
+LESSER = 0.5
+"""A machine's rhythms come and go while they have less than this share of its deepest one."""
 ONSET = 1.5
 """A rhythm this many times deeper in one look than in the recent average has only just begun."""
 
@@ -122,7 +124,7 @@ class Listener:
     ) -> None:
         learner = self.learner
         if not track.counted and is_all_around(track):
-            track.shared_look, track.evidence = track.looks, min(track.evidence, 0)
+            track.note_shared()
         steadier = look.spectra
         if averages:
             steadier = averages.long if track.rhythm.significance < PLAIN else averages.recent
@@ -243,8 +245,9 @@ class Listener:
             self.learner.usable(look), look.power, look.speed_ratio
         ):
             return False
-        if found.name == NO_NAME and not new.large and new.depth < self._deepest_normal():
-            return False  # a machine's lesser rhythms come and go
+        faint_unnamed = found.name == NO_NAME and not new.large
+        if faint_unnamed and new.depth < LESSER * self._deepest_normal():
+            return False
         if is_explained(new, self.tracks, self._rollers):
             return False
         self.tracks = merged(new, self.tracks, self._rollers)

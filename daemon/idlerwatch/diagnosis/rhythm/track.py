@@ -49,8 +49,9 @@ MOST_GAIN, MOST_LOSS = 1.0, 3.0
 """Of evidence in one look, in deviations. No passing noise can then count for much."""
 NEEDED_LARGE, NEEDED_LARGE_UNNAMED, NEEDED_FAINT = 3, 6, 7
 """Evidence, from looks in a row that leave no doubt, before a rhythm counts. A look is 5 s."""
-NEEDED_IN_DOUBT = 60
-"""Otherwise it must last five minutes, which a passing machine does not."""
+LOOKS_IN_DOUBT, NEEDED_IN_DOUBT = 60, 12
+"""Otherwise its evidence must still be rising after five minutes, when a passing machine has
+gone, and reach the second figure."""
 KEPT_LARGE, KEPT_FAINT = 4.0, 12.0
 """The most evidence that a rhythm holds once it counts, which sets how soon it is dropped."""
 UNNAMED_ALARM_LOOKS = 12
@@ -99,6 +100,7 @@ class Track:
     evidence: float = 0
     clear_evidence: float = 0
     """The part of it that came since the last look in which it may have been another machine's."""
+    most_evidence: float = 0
     shared_look: int | None = None
     """The last of its looks in which the neighbours heard it as well."""
     counted: bool = False
@@ -214,14 +216,21 @@ class Track:
     def add_evidence(self, deviations: float, trust: Trust) -> None:
         gain = max(min(deviations, 0 if trust == Trust.NONE else MOST_GAIN), -MOST_LOSS)
         self.evidence += gain
+        self.most_evidence = max(self.most_evidence, self.evidence)
         clear = min(self.clear_evidence + gain, self.evidence)
         self.clear_evidence = clear if trust == Trust.FULL else 0
+
+    def note_shared(self) -> None:
+        """The neighbours hear it as well, so its evidence begins again."""
+        self.shared_look, self.evidence, self.most_evidence = self.looks, min(self.evidence, 0), 0
 
     def count_if_lasted(self) -> None:
         needed = NEEDED_FAINT
         if self.large or self.plainly_new:
             needed = NEEDED_LARGE_UNNAMED if self.name == NO_NAME else NEEDED_LARGE
-        self.counted |= self.clear_evidence >= needed or self.evidence >= NEEDED_IN_DOUBT
+        lasted = self.looks - (self.shared_look or 0) >= LOOKS_IN_DOUBT
+        rising = self.evidence >= max(self.most_evidence, NEEDED_IN_DOUBT)
+        self.counted |= self.clear_evidence >= needed or (lasted and rising)
         if self.counted:
             self.evidence = min(self.evidence, KEPT_LARGE if self.large else KEPT_FAINT)
 
@@ -239,6 +248,7 @@ class Track:
     def take_over(self, other: "Track") -> None:
         """Continue from a track that was only a harmonic or a sideband of this rhythm."""
         self.evidence, self.clear_evidence = other.evidence, other.clear_evidence
+        self.most_evidence = other.most_evidence
         self.counted, self.looks, self.shared_look = other.counted, other.looks, other.shared_look
 
     def count_at_once(self) -> None:
