@@ -77,6 +77,12 @@ def test_nothing_is_ok_until_enough_has_been_heard_and_learning_shows():
     assert verdicts[30].learning and not verdicts[-1].learning
 
 
+def test_ok_claims_no_normal_level_until_one_is_known():
+    verdicts = hear(monitor(), seconds(idler(), 70))
+    assert "normal level is not known" in verdicts[WARM_UP_S].reason
+    assert verdicts[-1].reason == "Nothing abnormal is heard."
+
+
 def test_a_quiet_microphone_on_a_running_belt_is_deaf_not_stopped():
     listener = monitor()
     hear(listener, seconds(idler(), 20))

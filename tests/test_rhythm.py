@@ -1,7 +1,5 @@
 """Rhythms: found at any rate, named when they fit, and judged by size and growth."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
@@ -10,7 +8,9 @@ from idlerwatch.diagnosis.belt import Belt
 from idlerwatch.diagnosis.geometry import PAPER_IDLER, Geometry
 from idlerwatch.diagnosis.rhythm.merging import is_explained
 from idlerwatch.diagnosis.rhythm.naming import RhythmName
+from idlerwatch.diagnosis.rhythm.search import Rhythm
 from idlerwatch.diagnosis.rhythm.track import Track
+from idlerwatch.dsp.comb import Comb
 from scenes import WARM_UP_S, conditions, hear, hiss, idler, monitor, seconds
 
 PARTS = {
@@ -168,7 +168,7 @@ def test_a_given_rate_is_heard_in_two_seconds_and_from_then_on():
 
 
 def track(rate_hz, significance, name):
-    rhythm = SimpleNamespace(rate_hz=rate_hz, significance=significance)
+    rhythm = Rhythm(Comb(rate_hz, 1, 10, 0.01, 0.002), significance, 0, np.ones(1))
     return Track(rhythm, weights=np.ones(1), power=1, name=name)
 
 
@@ -181,3 +181,43 @@ def test_the_swell_of_an_inner_races_knocks_is_no_second_fault(rate_hz, signific
     other = track(rate_hz, significance, RhythmName("outer_race"))
     other.depth = 1  # deeper than the inner race's own lines
     assert is_explained(other, [inner], rollers=[]) == is_sideband
+
+
+@pytest.mark.parametrize(
+    ("turn_hz", "significance", "borrowed"),
+    [(13.12, 18, True), (13.12, 90, False), (12.5, 18, False)],
+)
+def test_a_faint_turn_whose_harmonic_lies_on_a_races_line_is_no_second_fault(
+    turn_hz, significance, borrowed
+):
+    outer = track(39.03, 120, RhythmName("outer_race"))
+    turn = track(turn_hz, significance, RhythmName("eccentric"))
+    turn.depth = 1
+    assert is_explained(turn, [outer], rollers=[]) == borrowed
+
+
+def rig(race_order, swell, cage_depth=0.0):
+    """15 s of a bearing at 800 rpm whose knocks swell once a turn, and whose cage may sway it."""
+    turns = 800 / 60 * np.arange(15 * RATE_HZ) / RATE_HZ
+    rng = np.random.default_rng(0)
+    knock_turns = np.cumsum(rng.normal(1, 0.003, int(195 * race_order)) / race_order)
+    knocks = np.zeros(len(turns))
+    knocks[np.searchsorted(turns, knock_turns)] = 1 + swell * np.cos(2 * np.pi * knock_turns)
+    ring = np.sin(0.6 * np.arange(200)) * np.exp(-np.arange(200) / 40)
+    sway = swell / 2 * np.cos(2 * np.pi * turns) + cage_depth * np.cos(2 * np.pi * 0.762 * turns)
+    sound = 0.01 * rng.standard_normal(len(turns)) * (1 + sway)
+    sound += 0.05 * np.convolve(knocks, ring)[: len(turns)]
+    return sound.astype(np.float32).reshape(15, -1)
+
+
+RIG = Geometry(rpm=800, orders={"outer_race": 3.05, "inner_race": 4.95, "cage": 0.381})
+
+
+def test_a_race_that_slips_by_four_percent_is_named_by_its_sidebands():
+    last = hear(monitor(RIG), rig(2.935, swell=0.6))[-1]
+    assert [finding.fault for finding in last.findings] == ["outer_race"]
+
+
+def test_a_cages_harmonic_is_not_taken_for_the_turn_beside_a_race_that_fits():
+    last = hear(monitor(RIG), rig(3.05, swell=0, cage_depth=0.012))[-1]
+    assert last.fault == "outer_race" and last.speed.ratio == pytest.approx(1, abs=0.02)
