@@ -10,6 +10,7 @@ from idlerwatch import RATE_HZ
 from idlerwatch.core.errors import UserError
 from idlerwatch.diagnosis import normal_levels
 from idlerwatch.diagnosis.conveyor import Conveyor
+from idlerwatch.diagnosis.memory import SavedRhythms
 from idlerwatch.diagnosis.normal_levels import CREEP_DB_PER_S, LEARNING_S, NormalLevels
 from idlerwatch.dsp.levels import BRIGHT_BANDS, LEVEL_COUNT
 from scenes import WARM_UP_S, Line, conditions, hear, idler, last, layout, monitor, seconds, starter
@@ -108,6 +109,17 @@ def test_normal_rhythms_and_findings_survive_a_restart():
     assert all(verdict.alarm for verdict in first) and first[-1].condition == "alarm"
     assert (first[-1].since, first[-1].position_m) == (before.since, 12)
     assert not other[-1].learning
+
+
+def test_quieter_sound_replaces_the_normal_rhythms_only_if_it_shows_them_better():
+    listener = monitor()
+    hear(listener, seconds(idler("A22", -24), 70))
+    saved = listener.snapshot()
+    normal = SavedRhythms(**saved["rhythms"]).normal(envelope_hz=int(saved["scale"][0]))
+    excess, quieter = normal.full.ratio - 1, normal.power / 2
+    after_a_stop, after_rain = (normal.full.with_ratio(1 + k * excess) for k in (0.5, 2))
+    assert normal.learn(after_a_stop, quieter, 1).power is normal.power
+    assert normal.learn(after_rain, quieter, 1).power is quieter
 
 
 def test_another_microphone_is_learned_anew_and_keeps_the_alarm():

@@ -7,7 +7,10 @@ from idlerwatch import RATE_HZ
 from idlerwatch.audio.decode import IncompleteRecording
 from idlerwatch.audio.encode import write_sound
 from idlerwatch.diagnosis.geometry import PAPER_IDLER, Geometry
+from idlerwatch.diagnosis.rhythm.naming import NO_NAME
+from idlerwatch.recordings.passes import find_passes
 from idlerwatch.recordings.walk import Walk
+from idlerwatch.recordings.walk_track import Knock
 from idlerwatch.simulation.walk import SimulatedWalk
 from rig import idlerwatch
 from scenes import hiss, idler, seconds
@@ -116,3 +119,16 @@ def test_the_recorders_own_ticking_is_no_finding(tmp_path):
 def test_a_wrong_walk_gets_one_line(walk):
     result = analyze("a.wav", "--walk", walk)
     assert result.returncode == 1 and result.stderr.count("\n") == 1 and "0:1200" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("rate_hz", "power", "listed"), [(30.8, 0.03, 1), (30.8, 0.5, 2), (41.0, 0.03, 2)]
+)
+def test_a_loud_rollers_knock_heard_fifteen_metres_on_is_not_listed_again(rate_hz, power, listed):
+    offsets_s = np.arange(-10, 11)
+    levels, deviations = 1 / (1 + offsets_s**2), np.full(21, 10)
+    knocks = [
+        Knock(time_s, hz, NO_NAME, loudness, time_s + offsets_s, levels, deviations)
+        for time_s, hz, loudness in ((20, 30.9, 1), (39, rate_hz, power))
+    ]
+    assert len(find_passes(knocks, np.ones((60, 13)), pace_m_s=0.8)) == listed

@@ -32,6 +32,8 @@ MOST_GAIN = 8.0
 SHARE_SCORE, JUMP_SHARE = 16.0, 0.25
 """Once the pattern is known, a speed gains the first for all of it. One far from the expected
 speed must explain more of it than that does, by the second."""
+PLC_JUMP_SHARE = 0.5
+"""The same against a PLC. A belt that slips takes all of its lines with it."""
 JUMP_COST = 50.0
 """The lead that any other speed must gather before the belt is taken to have jumped to it."""
 NEAR = 0.07
@@ -159,7 +161,8 @@ class Turning:
         if match.shares is None:
             belief += likelihood * (MOST_GAIN / max(likelihood.max(), MOST_GAIN))
         else:
-            belief += SHARE_SCORE * (match.shares[SHIFTS] - JUMP_SHARE * away)
+            lead = PLC_JUMP_SHARE if reported else JUMP_SHARE
+            belief += SHARE_SCORE * (match.shares[SHIFTS] - lead * away)
         belief -= away * (PLC_DOUBT if reported else 0 if self._locked else UNLOCKED_DOUBT)
         self._belief = belief
         return _peak(likelihood + 0.1 * belief, int(belief.argmax())), likelihood

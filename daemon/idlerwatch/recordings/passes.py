@@ -18,6 +18,8 @@ TAIL_M, TAIL_DEVIATIONS = (2.4, 4.8), 3.0
 noise has no such tails."""
 LOUDER_NEARBY = 3.0
 """A peak is no pass if the same knock is this many times as loud a few seconds away."""
+FAR_M, CARRIES_M = 8.0, 4.0
+"""Beyond the first distance, echoes make a knock fade as if it were the second from the path."""
 RATE_TOLERANCE, MOST_MULTIPLE = 0.025, 5
 """A search may take a knock at its own rate or at a small multiple, to within this fraction."""
 FROM_PATH_M = np.array([0.7, 1.0, 1.4, 2.0])
@@ -46,6 +48,8 @@ class Pass:
     rate_hz: float | None = None
     """Of its knocks, or None for a steady noise."""
     name: RhythmName = NO_NAME
+    power: float = 0.0
+    """Of its knocks, at their loudest."""
     swell_db: float = 0.0
     """How far a steady noise rose, in the band where it rose most."""
 
@@ -53,8 +57,9 @@ class Pass:
 def find_passes(knocks: list[Knock], steady: Array, pace_m_s: float) -> list[Pass]:
     """From what a `WalkTracker` has kept, in the order in which they were heard."""
     passes: list[Pass] = []
-    for knock in sorted(knocks, key=lambda knock: -knock.swing):
-        if peak := _peak(knock, pace_m_s):
+    for knock in sorted(knocks, key=lambda knock: -knock.power):
+        peak = _peak(knock, pace_m_s)
+        if peak and not any(_is_tail(peak, other, pace_m_s) for other in passes):
             same = [other for other in passes if _same_pass(peak, other)]
             passes = [other for other in passes if other not in same]
             passes.append(_joined([*same, peak]))
@@ -81,7 +86,16 @@ def _peak(knock: Knock, pace_m_s: float) -> Pass | None:
         tail = knock.deviations[(side_m >= TAIL_M[0]) & (side_m <= TAIL_M[1])]
         if tail.size and tail.mean() < TAIL_DEVIATIONS:
             return None
-    return Pass(nearest_s, times_s[span][0] - 1, times_s[span][-1] + 1, knock.rate_hz, knock.name)
+    start_s, end_s = times_s[span][0] - 1, times_s[span][-1] + 1
+    return Pass(nearest_s, start_s, end_s, knock.rate_hz, knock.name, knock.power)
+
+
+def _is_tail(peak: Pass, louder: Pass, pace_m_s: float) -> bool:
+    """Whether a peak is no more than a louder roller's knock, heard from far along the belt."""
+    assert peak.rate_hz and louder.rate_hz
+    along_m = pace_m_s * abs(peak.nearest_s - louder.nearest_s)
+    carried = louder.power / (1 + (along_m / CARRIES_M) ** 2)
+    return along_m > FAR_M and peak.power < carried and same_knock(peak.rate_hz, louder.rate_hz)
 
 
 def same_knock(one_hz: float, other_hz: float) -> bool:

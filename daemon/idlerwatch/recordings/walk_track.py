@@ -15,6 +15,7 @@ from idlerwatch.dsp.comb import Comb, Lines
 from idlerwatch.dsp.knocks import (
     ENVELOPE_STEP,
     GROUP_WEIGHTS,
+    NARROW,
     group_power,
     hush_bursts,
     knock_envelopes,
@@ -48,7 +49,8 @@ class Knock:
     time_s: float
     rate_hz: float
     name: RhythmName
-    swing: float
+    power: float
+    """Of its lines, summed over the narrow groups."""
     times_s: Array
     """The middle of each segment."""
     levels: Array
@@ -124,8 +126,7 @@ class WalkTracker:
             return None
         comb, weights = rhythm.comb, rhythm.weights
         level = _level(segment, comb)
-        swing = float(weights @ (level / segment.usual_power))
-        if swing < LEAST_SWING:
+        if weights @ (level / segment.usual_power) < LEAST_SWING:
             return None
         around = [each for each in self._segments if each]
         scale = weights / segment.mean_power
@@ -133,7 +134,7 @@ class WalkTracker:
             segment.middle_s,
             rhythm.rate_hz,
             name_rhythm(rhythm, spectra, self._rollers, None, speed_measured=False),
-            swing,
+            float(level[NARROW].sum()),
             times_s=np.array([each.middle_s for each in around]),
             levels=np.array([_level(each, comb) @ scale / (level @ scale) for each in around]),
             deviations=np.array([Lines.of(e.spectra, comb).deviations @ weights for e in around]),

@@ -3,13 +3,13 @@
 import numpy as np
 
 from idlerwatch.diagnosis.rhythm.averages import Averages
-from idlerwatch.diagnosis.rhythm.normal import FIRST_LOOKS, ROUGH_LOOKS, Normal
+from idlerwatch.diagnosis.rhythm.normal import FIRST_LOOKS, ROUGH_LOOKS, Normal, typical
 from idlerwatch.diagnosis.rhythm.segment import Look
 from idlerwatch.dsp.knocks import GROUPS
 from idlerwatch.dsp.types import Array
 
 LEARN_EVERY = 10
-"""Looks after which the recent average holds little of what was last learned."""
+"""Looks after which the recent average holds little of what was last learned, or of a stop."""
 DISPLACED = 0.15
 """With less than this share of the normal lines left, the speed in use is not the true one."""
 DISPLACED_LOOKS = 120
@@ -36,7 +36,7 @@ class Learner:
 
     @property
     def in_place(self) -> bool:
-        return _typical(self.kept) > IN_PLACE
+        return typical(self.kept) > IN_PLACE
 
     def usable(self, look: Look) -> Normal | None:
         normal = self.normal
@@ -58,12 +58,14 @@ class Learner:
             return
         kept = self.normal.kept(look.spectra)
         self.kept = np.where(np.isnan(self.kept), kept, (self.kept + kept) / 2)
-        if _typical(kept) >= DISPLACED:
+        if not self.in_place:
+            self._waited_looks = 0
+        if typical(kept) >= DISPLACED:
             self._displaced_looks, self._confirmed_ratio = 0, look.speed_ratio
             return
         undiluted = kept * np.maximum(look.power / self.normal.power, 1) ** 2
         same_speed = abs(self._confirmed_ratio / look.speed_ratio - 1) < SAME_SPEED
-        excused = same_speed and _typical(undiluted) >= DISPLACED
+        excused = same_speed and typical(undiluted) >= DISPLACED
         self._displaced_looks = 0 if excused else self._displaced_looks + 1
 
     def learn(self, averages: Averages, speed_ratio: float) -> None:
@@ -74,12 +76,6 @@ class Learner:
             if averages.recent.looks >= (FIRST_LOOKS if self.normal else ROUGH_LOOKS):
                 self.normal = Normal(averages.recent, averages.power, speed_ratio)
                 self._waited_looks = 0
-        elif self._waited_looks >= LEARN_EVERY and self.in_place:
+        elif self._waited_looks >= LEARN_EVERY:
             self.normal = self.normal.learn(averages.recent, averages.power, speed_ratio)
             self._waited_looks = 0
-
-
-def _typical(kept: Array) -> float:
-    """The median of the groups that have lines to go by, or 1 if none has."""
-    known = np.sort(kept[np.isfinite(kept)])
-    return float(known[len(known) // 2]) if len(known) else 1

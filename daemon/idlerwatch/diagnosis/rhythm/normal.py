@@ -19,7 +19,7 @@ LINE_DEVIATIONS = 3.0
 """A bin of the normal spectrum holds a line from this many deviations."""
 SAME_LEVEL_DB = 2.0
 """Sound within this of the normal's level refines it. Quieter sound, such as follows rain,
-shows the lines better and replaces it."""
+replaces it if it shows the lines better."""
 MOST_CREEP = 1.5
 """Deviations by which refining may raise a line, so that a growing one does not become normal."""
 ALLOWANCE = 1.4
@@ -65,7 +65,7 @@ class Normal:
     def learn(self, recent: Spectra, power: Array, speed_ratio: float) -> "Normal":
         """The normal after another stretch of sound in which nothing was suspected."""
         change_db = float(np.mean(10 * np.log10(power / self.power)[NARROW]))
-        if change_db < -SAME_LEVEL_DB and not self.taught:
+        if change_db < -SAME_LEVEL_DB and not self.taught and typical(self.kept(recent)) >= 1:
             return Normal(recent, power, speed_ratio)
         if change_db > SAME_LEVEL_DB or self.finished:
             return self
@@ -140,3 +140,9 @@ class Normal:
     @staticmethod
     def _floor(spectra: Spectra) -> Array:
         return spectra.floor_at(np.array([int(FLOOR_HZ * spectra.seconds)]))[:, 0]
+
+
+def typical(kept: Array) -> float:
+    """The median of `Normal.kept` over the groups that have lines to go by, or 1 if none has."""
+    known = np.sort(kept[np.isfinite(kept)])
+    return float(known[len(known) // 2]) if len(known) else 1
