@@ -10,7 +10,7 @@ from idlerwatch import RATE_HZ
 from idlerwatch.diagnosis.belt import Belt
 from idlerwatch.diagnosis.memory import SavedRhythms
 from idlerwatch.diagnosis.pattern import shifted
-from scenes import WARM_UP_S, Line, conditions, hear, hiss, idler, layout, monitor, seconds
+from scenes import WARM_UP_S, Line, conditions, hear, hiss, idler, last, layout, monitor, seconds
 
 
 def rotor(rate_hz, rms, sharpness):
@@ -33,6 +33,33 @@ def test_a_rotor_that_could_be_the_rollers_turn_does_not_move_the_speed(plc_jitt
     ratios = [verdict.speed.ratio for verdict in heard[0]]
     assert ratios == pytest.approx([line.belt.true_speed] * 50, rel=0.04)
     assert not any(verdict.standing for verdicts in heard for verdict in verdicts)
+
+
+def test_a_loud_machine_beside_a_standing_belt_is_neither_ok_nor_a_fault():
+    line = Line(layout(2))
+    line.play([1] * 70 + [0] * 20)
+    noise = rotor(13.5, line.belt.background_rms, sharpness=3)
+    for verdicts in line.play([0] * 90, alter=lambda windows: windows + next(noise)):
+        assert conditions(verdicts) <= {"stopped", "unknown"}
+        assert not any(verdict.standing for verdict in verdicts)
+    assert conditions(last(line.play(25))) == {"ok"}
+
+
+def test_two_faint_faults_that_might_be_one_machine_count_after_five_minutes():
+    line = Line(layout(3))
+    line.play(70)
+    rate_hz = line.belt.layout.microphones[0].geometry.fault_rates_hz()["outer_race"]
+    noise = rotor(0.98 * rate_hz, 0.15 * line.belt.background_rms, sharpness=2)
+    ends = np.array([[1], [0], [1]], np.float32)
+    first, *_ = line.play(340, alter=lambda windows: windows + ends * next(noise))
+    assert conditions(first[:280]) == {"ok"} and first[-1].standing
+
+
+def test_a_loud_fault_that_begins_with_a_start_alarms():
+    listener, sound = monitor(), idler()
+    hear(listener, seconds(sound, 70) + seconds(sound, 20, speed=0))
+    sound.fail("A32", 6)
+    assert hear(listener, seconds(sound, 60))[-1].condition == "alarm"
 
 
 def test_a_faint_rhythm_that_comes_with_new_noise_must_last_five_minutes():

@@ -113,7 +113,7 @@ class Stages:
         self._unturned_s = 0 if turning else self._unturned_s + 1
         if self._motion.faded:
             self._unturned_s += DROWNED_S * (not turning)
-        runs = self._unturned_s <= DROWNED_S
+        self.rhythm.belt_runs = runs = self._unturned_s <= DROWNED_S
         judged, shared = self._judge(running, time, turning=turning, runs=runs)
         for row, listener in enumerate(self.rhythm.listeners):
             self._sway.ignore(row, listener.interference_hz or self._foreign_hz.get(row))

@@ -32,7 +32,7 @@ def counts_at_once(track: Track, look: Look, *, taught: bool, neighboured: bool)
 
 
 def trust_in(
-    track: Track, learner: Learner, averages: Averages | None, *, neighboured: bool
+    track: Track, look: Look, learner: Learner, averages: Averages | None, *, neighboured: bool
 ) -> Trust:
     """What the latest look can show of a rhythm.
 
@@ -48,7 +48,8 @@ def trust_in(
         return Trust.FULL
     if track.large:
         silenced = normal.louder_db(averages.power, track.rhythm.weights) < -SILENCED_DB
-        return Trust.IN_TIME if silenced and not learner.in_place else Trust.FULL
+        standing = not learner.recognises(look) and (silenced or not look.belt_runs)
+        return Trust.IN_TIME if standing else Trust.FULL
     if not learner.in_place:
         return Trust.NONE
     if track.plainly_new and neighboured:

@@ -15,7 +15,7 @@ from idlerwatch.diagnosis.rhythm.averages import RECENT_LOOKS
 from idlerwatch.diagnosis.rhythm.listener import Listener
 from idlerwatch.diagnosis.rhythm.segment import SEGMENT_S, Look, Segment
 from idlerwatch.diagnosis.rhythm.shown import opinion_of
-from idlerwatch.diagnosis.rhythm.track import CERTAIN, Track
+from idlerwatch.diagnosis.rhythm.track import CERTAIN, Track, Trust
 from idlerwatch.diagnosis.sources import CROWD, EARSHOT, is_nearly_all
 from idlerwatch.diagnosis.speed import SpeedTracker
 
@@ -31,6 +31,8 @@ STALE_S = 12
 """A look says nothing about the idler after this long."""
 ALIKE_STRENGTH = 0.1
 """Of a squared depth, which is 5 dB of sound. A roller is 9 dB fainter at the third microphone."""
+FAR_STRENGTH = 0.3
+"""With this share of it two places away, a faint rhythm is a passing machine's or two rollers'."""
 
 
 class RhythmDetector:
@@ -44,6 +46,8 @@ class RhythmDetector:
         self.listeners = [Listener(geometry, count) for geometry in geometries]
         self.opinions: list[CrossCheckOpinion | None] = [None] * count
         self.teaching = False
+        self.belt_runs = False
+        """It is known to run, and so is not standing beside some other machine."""
         self._results = [CANNOT_TELL] * count
         self._unlooked_s = np.full(count, STALE_S)
         self._whole = np.zeros(count, bool)
@@ -97,6 +101,7 @@ class RhythmDetector:
             power=measurements.group_power(row, seconds) / ratio**2,
             speed_ratio=ratio,
             speed_measured=speed.measured,
+            belt_runs=self.belt_runs,
             in_time=partial(measurements.envelopes, row, seconds),
             envelope_hz=measurements.rate_hz,
         )
@@ -105,7 +110,7 @@ class RhythmDetector:
             if span_s >= ENOUGH_S:
                 listener.learner.teach(look)
             return
-        listener.hear(look, partial(self._is_all_around, row), may_learn=may_learn)
+        listener.hear(look, partial(self._locality, row), may_learn=may_learn)
         self.opinions[row] = opinion_of(listener, self._geometries[row], speed)
         enough = span_s >= ENOUGH_S and not any(track.masked for track in listener.tracks)
         suspicions = [
@@ -113,15 +118,17 @@ class RhythmDetector:
         ]
         self._results[row] = DetectorResult(enough, tuple(suspicions))
 
-    def _is_all_around(self, row: int, track: Track) -> bool:
-        """Whether a rhythm is new at nearly every microphone near, as a passing machine's
-        is. Most of those have no track of it, so their spectra are measured."""
-        around = self.listeners[max(row - EARSHOT, 0) : row + EARSHOT + 1]
-        if len(around) < CROWD:
-            return False
-        least = ALIKE_STRENGTH * self.listeners[row].new_strength(track)
-        alike = sum(0 < least < each.new_strength(track) for each in around)
-        return is_nearly_all(alike, len(around))
+    def _locality(self, row: int, track: Track) -> Trust:
+        """A passing machine's rhythm is new at nearly every microphone near, or at some that are
+        far apart. Most of those have no track of it, so their spectra are measured."""
+        around = range(max(row - EARSHOT, 0), min(row + EARSHOT + 1, len(self.listeners)))
+        if len(around) < CROWD or not (own := self.listeners[row].new_strength(track)):
+            return Trust.FULL
+        shares = {each: self.listeners[each].new_strength(track) / own for each in around}
+        if is_nearly_all(sum(share > ALIKE_STRENGTH for share in shares.values()), len(around)):
+            return Trust.NONE
+        far = any(share > FAR_STRENGTH for each, share in shares.items() if abs(each - row) > 1)
+        return Trust.IN_TIME if far and not track.large else Trust.FULL
 
     def _suspicion(self, track: Track, look: Look) -> Suspicion:
         name, rate_hz = track.name, track.rhythm.rate_hz

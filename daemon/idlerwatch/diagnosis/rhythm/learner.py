@@ -26,7 +26,7 @@ class Learner:
         self.normal: Normal | None = None
         self.kept: Array = np.full(len(GROUPS), np.nan)
         """`Normal.kept` over the last few looks."""
-        self._displaced_looks = self._waited_looks = 0
+        self._displaced_looks = self._waited_looks = self._unheard_looks = 0
         self._confirmed_ratio = 0.0
 
     @property
@@ -37,6 +37,14 @@ class Learner:
     @property
     def in_place(self) -> bool:
         return typical(self.kept) > IN_PLACE
+
+    def recognises(self, look: Look) -> bool:
+        """Whether the latest look may be of the machine that was learned, and not of another.
+
+        Any sound may be if the normal lines have been missing for too long to be expected back.
+        """
+        heard = look.whole and not 0 < self._unheard_looks <= DISPLACED_LOOKS
+        return heard or not self.learned
 
     def usable(self, look: Look) -> Normal | None:
         normal = self.normal
@@ -58,6 +66,7 @@ class Learner:
             return
         kept = self.normal.kept(look.spectra)
         self.kept = np.where(np.isnan(self.kept), kept, (self.kept + kept) / 2)
+        self._unheard_looks = 0 if typical(kept) > IN_PLACE else self._unheard_looks + 1
         if not self.in_place:
             self._waited_looks = 0
         if typical(kept) >= DISPLACED:

@@ -22,7 +22,7 @@ from idlerwatch.diagnosis.rhythm.search import (
 )
 from idlerwatch.diagnosis.rhythm.segment import Look
 from idlerwatch.diagnosis.rhythm.thump import Thump
-from idlerwatch.diagnosis.rhythm.track import CERTAIN, LARGE_PART_DEPTH, Track
+from idlerwatch.diagnosis.rhythm.track import CERTAIN, LARGE_PART_DEPTH, Track, Trust
 from idlerwatch.diagnosis.sources import CROWD
 from idlerwatch.dsp.comb import Lines
 from idlerwatch.dsp.knocks import GROUPS
@@ -76,8 +76,8 @@ class Listener:
         self._speed_ratio = 0.0
         """At the last look."""
 
-    def hear(self, look: Look, is_all_around: Callable[[Track], bool], *, may_learn: bool) -> None:
-        """`is_all_around` says whether the neighbouring microphones hear a rhythm as well."""
+    def hear(self, look: Look, locality: Callable[[Track], Trust], *, may_learn: bool) -> None:
+        """`locality` says how far the other microphones show a rhythm to be one roller's."""
         self._looks += 1
         if self._speed_ratio and self._looks <= FIRST_HEARING_LOOKS:
             for track in self.tracks:
@@ -91,12 +91,13 @@ class Listener:
             self._search(look, averages)
         self.recent = averages.recent if averages else look.spectra
         self.power = averages.power if averages else look.power
-        self.hears_a_machine = self._holds_lines(look.spectra)
+        own = self.learner.recognises(look) or self._counted()
+        self.hears_a_machine = own and self._holds_lines(look.spectra)
         if look.whole and look.speed_measured and not (self.learner.learned or self._counted()):
             self._note_thump(look)
 
         for track in self.tracks:
-            self._follow(track, look, averages, is_all_around)
+            self._follow(track, look, averages, Trust.FULL if track.counted else locality(track))
         if averages and any(track.gone and track.large for track in self.tracks):
             averages.restart_recent(look.spectra, look.power)
         self.tracks = [track for track in self.tracks if not track.gone]
@@ -115,15 +116,9 @@ class Listener:
         heard = track.measure(Lines.of(spectra, track.rhythm.comb))
         return max(heard.value - heard.error, 0) * 10 ** (louder_db / 5)
 
-    def _follow(
-        self,
-        track: Track,
-        look: Look,
-        averages: Averages | None,
-        is_all_around: Callable[[Track], bool],
-    ) -> None:
+    def _follow(self, track: Track, look: Look, averages: Averages | None, local: Trust) -> None:
         learner = self.learner
-        if not track.counted and is_all_around(track):
+        if local == Trust.NONE:
             track.note_shared()
         steadier = look.spectra
         if averages:
@@ -131,8 +126,8 @@ class Listener:
         least = track.abnormal_from(learner.usable(look), look.power, look.speed_ratio)
         deviations = track.follow(look.spectra, steadier, look.power, least)
         if not track.masked:
-            trust = trust_in(track, learner, averages, neighboured=self._neighboured)
-            track.add_evidence(deviations, trust)
+            trust = trust_in(track, look, learner, averages, neighboured=self._neighboured)
+            track.add_evidence(deviations, min(trust, max(local, Trust.IN_TIME)))
         if look.whole:
             track.count_if_lasted()
         taught = bool(learner.normal and learner.normal.taught)

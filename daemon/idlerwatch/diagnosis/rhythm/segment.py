@@ -69,6 +69,7 @@ class Look:
     """(groups,) the sound's power, scaled to the configured speed."""
     speed_ratio: float
     speed_measured: bool
+    belt_runs: bool
     in_time: Callable[[], Array]
     """Gives the (groups, frames) envelopes without their resampling by travel."""
     envelope_hz: int

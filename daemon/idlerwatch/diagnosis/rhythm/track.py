@@ -1,7 +1,7 @@
 """One suspect rhythm, followed from look to look until it counts or has gone."""
 
 from dataclasses import dataclass, field, replace
-from enum import Enum, auto
+from enum import IntEnum, auto
 
 import numpy as np
 
@@ -64,11 +64,11 @@ KNOCK_LINES, UNCOMPRESS = 4, 8.0
 """The second figure was fitted to simulated knocks from 30 dB under the belt to as loud."""
 
 
-class Trust(Enum):
+class Trust(IntEnum):
     """What one look can show of a rhythm."""
 
     NONE = auto()
-    """It may be a normal line in the wrong place."""
+    """It may be a normal line in the wrong place, or it is heard all along the belt."""
     IN_TIME = auto()
     """It may be a passing machine's, so it must last."""
     FULL = auto()
