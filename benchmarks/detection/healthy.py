@@ -58,7 +58,7 @@ def healthy_site(run, seed, seconds):
 
 
 def healthy(run, hours, minutes):
-    seeds = run.seeds(np.ceil(hours * 60 / minutes / np.mean(MICROPHONES)), 55)
+    seeds = run.seeds(np.ceil(hours * 60 / minutes / np.mean(MICROPHONES)), 56)
     results = run.map(healthy_site, [(run, seed, 60 * minutes) for seed in seeds])
     totals = {"All": Counter(), "With neighbours": Counter(), "Alone": Counter()}
     for seed, counts in zip(seeds, results, strict=True):

@@ -50,8 +50,8 @@ def trust_in(
         silenced = normal.louder_db(averages.power, track.rhythm.weights) < -SILENCED_DB
         standing = not learner.recognises(look) and (silenced or not look.belt_runs)
         return Trust.IN_TIME if standing else Trust.FULL
-    if not learner.in_place:
-        return Trust.NONE
+    if not (learner.in_place or look.speed_confirmed):  # or the fault itself buries the lines
+        return Trust.IN_TIME if track.plainly_new and look.speed_measured else Trust.NONE
     if track.plainly_new and neighboured:
         return Trust.FULL
     certain = track.name != NO_NAME and track.rhythm.significance >= CERTAIN

@@ -29,9 +29,9 @@ LEAST_HEARD = 0.6
 """Of a segment. With more gaps, its lines are too weak to go by."""
 STALE_S = 12
 """A look says nothing about the idler after this long."""
-ALIKE_STRENGTH = 0.1
-"""Of a squared depth, which is 5 dB of sound. A roller is 9 dB fainter at the third microphone."""
-FAR_STRENGTH = 0.3
+ALIKE_STRENGTH = 0.05
+"""Of a squared depth, or 6.5 dB of sound. A roller is 9 dB fainter at the third microphone."""
+FAR_STRENGTH = 0.2
 """With this share of it two places away, a faint rhythm is a passing machine's or two rollers'."""
 
 
@@ -101,6 +101,7 @@ class RhythmDetector:
             power=measurements.group_power(row, seconds) / ratio**2,
             speed_ratio=ratio,
             speed_measured=speed.measured,
+            speed_confirmed=bool(listener.tracks) and self._confirms_speed(row),
             belt_runs=self.belt_runs,
             in_time=partial(measurements.envelopes, row, seconds),
             envelope_hz=measurements.rate_hz,
@@ -118,10 +119,17 @@ class RhythmDetector:
         ]
         self._results[row] = DetectorResult(enough, tuple(suspicions))
 
+    def _around(self, row: int) -> range:
+        return range(max(row - EARSHOT, 0), min(row + EARSHOT + 1, len(self.listeners)))
+
+    def _confirms_speed(self, row: int) -> bool:
+        others = [self.listeners[each].learner for each in self._around(row) if each != row]
+        return 2 * sum(bool(each.learned) and each.in_place for each in others) > len(others)
+
     def _locality(self, row: int, track: Track) -> Trust:
         """A passing machine's rhythm is new at nearly every microphone near, or at some that are
         far apart. Most of those have no track of it, so their spectra are measured."""
-        around = range(max(row - EARSHOT, 0), min(row + EARSHOT + 1, len(self.listeners)))
+        around = self._around(row)
         if len(around) < CROWD or not (own := self.listeners[row].new_strength(track)):
             return Trust.FULL
         shares = {each: self.listeners[each].new_strength(track) / own for each in around}

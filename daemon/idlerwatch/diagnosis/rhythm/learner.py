@@ -67,11 +67,10 @@ class Learner:
         kept = self.normal.kept(look.spectra)
         self.kept = np.where(np.isnan(self.kept), kept, (self.kept + kept) / 2)
         self._unheard_looks = 0 if typical(kept) > IN_PLACE else self._unheard_looks + 1
-        if not self.in_place:
-            self._waited_looks = 0
         if typical(kept) >= DISPLACED:
             self._displaced_looks, self._confirmed_ratio = 0, look.speed_ratio
             return
+        self._waited_looks = 0
         undiluted = kept * np.maximum(look.power / self.normal.power, 1) ** 2
         same_speed = abs(self._confirmed_ratio / look.speed_ratio - 1) < SAME_SPEED
         excused = same_speed and typical(undiluted) >= DISPLACED
@@ -85,6 +84,6 @@ class Learner:
             if averages.recent.looks >= (FIRST_LOOKS if self.normal else ROUGH_LOOKS):
                 self.normal = Normal(averages.recent, averages.power, speed_ratio)
                 self._waited_looks = 0
-        elif self._waited_looks >= LEARN_EVERY:
+        elif self._waited_looks >= LEARN_EVERY and self.in_place:
             self.normal = self.normal.learn(averages.recent, averages.power, speed_ratio)
             self._waited_looks = 0

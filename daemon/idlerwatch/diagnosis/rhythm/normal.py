@@ -28,6 +28,8 @@ FLOOR_HZ = 30
 """Where floors are compared, which is about where an idler's lines lie."""
 CLEAR_LINE = 2.0
 """The excess from which a line is worth looking for in a single look."""
+MOST_KEPT = 4.0
+"""A bin counts up to this many times its normal, so one foreign line cannot stand in for all."""
 MEASURABLE = 6.0
 """Deviations that a group's normal lines must have in one look, to be looked for again."""
 
@@ -99,10 +101,9 @@ class Normal:
         groups, bins, lines = self._lines
         clear = lines > CLEAR_LINE + LINE_DEVIATIONS / np.sqrt(self.spectra.looks)
         groups, bins, rows = groups[clear], bins[clear], len(spectra.ratio)
-        now, then = (
-            np.bincount(groups, each.ratio[groups, bins] - 1, rows)
-            for each in (spectra, self.spectra)
-        )
+        usual = self.spectra.ratio[groups, bins].astype(np.float32)
+        heard = np.minimum(spectra.ratio[groups, bins], MOST_KEPT * usual)
+        now, then = (np.bincount(groups, ratio - 1, rows) for ratio in (heard, usual))
         measurable = then > MEASURABLE * np.sqrt(np.bincount(groups, minlength=rows) + 1)
         return (
             now

@@ -69,6 +69,8 @@ class Look:
     """(groups,) the sound's power, scaled to the configured speed."""
     speed_ratio: float
     speed_measured: bool
+    speed_confirmed: bool
+    """Most of the neighbours hear their normal lines at that speed."""
     belt_runs: bool
     in_time: Callable[[], Array]
     """Gives the (groups, frames) envelopes without their resampling by travel."""
