@@ -103,7 +103,7 @@ def test_normal_rhythms_and_findings_survive_a_restart():
     line = Line(layout(2))
     line.play(70)
     line.belt.fail("A21", 12, "wing", 0)
-    before = last(line.play(45))[0]
+    before = last(line.play(40))[0]
     restarted(line, layout(2))
     first, other = line.play(15)
     assert all(verdict.alarm for verdict in first) and first[-1].condition == "alarm"
